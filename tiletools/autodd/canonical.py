@@ -30,6 +30,10 @@ def parse_marked(text: str) -> ast.Module:
         tree = ast.parse(text)
     docstring = tree.body[:1] if "__doc__" in text and ast.get_docstring(tree) else []
     _tidy(tree, set(freeze.commented_statements(text, tree)))
+    for node in ast.walk(tree) if re.search(r",[\s)]*[\]#]", text) else ():
+        match node:
+            case ast.Subscript(slice=ast.Tuple(elts=[only])) if not isinstance(only, ast.Starred):
+                node.slice = only
     tree.body[:0] = docstring
     return tree
 
@@ -49,13 +53,9 @@ def _tidy(node: ast.AST, frozen: set[ast.stmt]) -> None:
             block = [each for statement in value for each in _tidied(statement, frozen)]
             needed = field == "body" or (field == "finalbody" and not getattr(node, "handlers", None))
             setattr(node, field, block or ([ast.Pass()] if needed and not isinstance(node, ast.Module) else []))
-        else:
-            for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, ast.AST):
-                    _tidy(child, frozen)
-    match node:
-        case ast.Subscript(slice=ast.Tuple(elts=[only])) if not isinstance(only, ast.Starred):
-            node.slice = only
+        elif field in ("handlers", "cases"):
+            for clause in value:
+                _tidy(clause, frozen)
 
 
 def _tidied(statement: ast.stmt, frozen: set[ast.stmt]) -> list[ast.stmt]:

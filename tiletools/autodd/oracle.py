@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -28,7 +28,7 @@ class Verdict:
     program: str | None = None  # the file that shows it, if that takes more than the candidate's text
 
 
-class Judge(Protocol):
+class Judge(Hashable, Protocol):
     """What the search needs. Several threads call it at once, and one text must always get one verdict."""
 
     def verdict(self, text: str) -> Verdict: ...

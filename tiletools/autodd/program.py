@@ -7,14 +7,15 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar
 
 import libcst as cst
 import networkx as nx
-from libcst.metadata import Assignment, MetadataWrapper, ParentNodeProvider, PositionProvider, ScopeProvider
+from libcst.metadata import Assignment, MetadataWrapper, PositionProvider, ScopeProvider
 
 from tiletools.autodd import freeze
+from tiletools.autodd.canonical import unbound_names
 from tiletools.autodd.observe import Observation
 
 Node = TypeVar("Node", bound=cst.CSTNode)
@@ -40,6 +41,25 @@ class Variable:
     uses: list[cst.CSTNode] = field(default_factory=list)
 
 
+def _parents(module: cst.Module) -> dict[cst.CSTNode, cst.CSTNode]:
+    """Each node's parent, but for whitespace. libcst's provider takes ten times as long, as it copies the tree."""
+    parents: dict[cst.CSTNode, cst.CSTNode] = {}
+    nodes: list[cst.CSTNode] = [module]
+    for node in nodes:
+        for name in _field_names(type(node)):
+            value = getattr(node, name)
+            for child in value if isinstance(value, list | tuple) else (value,):
+                if cst.CSTNode in type(child).__mro__:
+                    parents[child] = node
+                    nodes.append(child)
+    return parents
+
+
+@functools.cache
+def _field_names(kind: Any) -> list[str]:
+    return [each.name for each in fields(kind) if "whitespace" not in each.name]
+
+
 class Program:
     """What rewrites read. `line` is where it fails, if that is known."""
 
@@ -48,7 +68,7 @@ class Program:
         self._wrapper = MetadataWrapper(cst.parse_module(text), unsafe_skip_copy=True)
         self.module = self._wrapper.module
         self._ranges = self._wrapper.resolve(PositionProvider)
-        self._parents = self._wrapper.resolve(ParentNodeProvider)
+        self._parents = _parents(self.module)
         self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in text.split("\n"))]
         self._spans: dict[cst.CSTNode, tuple[int, int]] = {}
         self._found: dict[object, list[cst.CSTNode]] = {}
@@ -157,6 +177,11 @@ class Program:
             graph.add_edges_from((self.statement(node), variable) for node in bindings)
             graph.add_edges_from((variable, self.statement(node)) for node in variable.uses)
         return graph
+
+    @functools.cached_property
+    def unbound(self) -> set[str]:
+        """The global names that it reads and never binds."""
+        return unbound_names(self.text)
 
     @functools.cached_property
     def frozen(self) -> list[tuple[int, int]]:

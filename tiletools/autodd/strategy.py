@@ -49,8 +49,7 @@ def shrink(search: Search, found: Survey, oracle: Oracle) -> bool:
         text = canonical(each.text)
         statement = each.lines.get(failure.position) if failure and failure.position else None
         lines = [number for number, line in enumerate(text.split("\n"), 1) if line.strip() == statement]
-        if search.adopt(text, plain, max(lines, default=None)):
-            search.run(STAGES)
+        if search.adopt(text, plain, max(lines, default=None), then=STAGES):
             return True
     gather(search, found, oracle)
     arch = oracle.request.arch or found.run.ending.arch

@@ -10,11 +10,9 @@ import pickle
 import signal
 import socket
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from multiprocessing.connection import Pipe, wait
 from typing import Any, Generic, TypeVar
@@ -22,6 +20,7 @@ from typing import Any, Generic, TypeVar
 import psutil
 
 from tiletools.core import whereabouts
+from tiletools.core.cancellation import Cancellation, cancellation
 from tiletools.core.failure import Failed, Failure, FailureType
 from tiletools.core.fork_server import NUMBER, kill_worker
 
@@ -29,9 +28,6 @@ T = TypeVar("T")
 
 _TICK = 0.05
 _KEPT_OUTPUT = 1 << 20  # characters from each end
-
-# While this event is set, the jobs of the current thread are killed and raise `CancelledError`.
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
 
 @functools.cache
@@ -86,7 +82,7 @@ class Job:
         self.text = ""
         self.pid = 0
         self.ticks = 0
-        self.cancelled = cancellation.get() or threading.Event()
+        self.cancelled = cancellation.get() or Cancellation()
 
     def submit(self, control: socket.socket, request: bytes, message: bytes) -> None:
         self.channel, their_channel = Pipe()
@@ -120,7 +116,7 @@ class Job:
         return int(NUMBER.unpack(data)[0])
 
     def finish(self) -> Outcome[Any]:
-        watched: list[Any] = [self.channel, self.output, self.status]
+        watched: list[Any] = [self.channel, self.output, self.status, self.cancelled]
         while True:
             ready = wait(watched, _TICK)
             if self.output in ready and not self.read_output():

@@ -19,9 +19,10 @@ from typing import Any, Protocol, TypeVar
 import cloudpickle
 
 from tiletools.core.arch import Gpu, present_gpu
+from tiletools.core.cancellation import Cancellation, cancellation
 from tiletools.core.errors import ToolError
 from tiletools.core.fork_server import FORK, PREPARE
-from tiletools.core.job import Job, Limits, Outcome, ServerGone, cancellation
+from tiletools.core.job import Job, Limits, Outcome, ServerGone
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -182,7 +183,7 @@ def available_cores() -> int:
 @contextlib.contextmanager
 def job_threads(jobs: int | None = None) -> Iterator[ThreadPoolExecutor]:
     """Threads from which to run jobs. Leaving the block, as Ctrl-C does, kills the jobs that still run."""
-    cancelled = threading.Event()
+    cancelled = Cancellation()
     pool = ThreadPoolExecutor(jobs or available_cores(), "tiletools", cancellation.set, (cancelled,))
     try:
         yield pool

@@ -16,11 +16,12 @@ from typing import Any
 import distributed
 
 from tiletools.core.arch import Gpu
+from tiletools.core.cancellation import cancellation
 from tiletools.core.cluster import luggage, machine
 from tiletools.core.cluster.machine import Machine
 from tiletools.core.errors import ClusterLost, ToolError, UsageError
 from tiletools.core.script import Script
-from tiletools.core.workers import Limits, Outcome, cancellation
+from tiletools.core.workers import Limits, Outcome
 
 CONNECT_SECONDS = 10
 PATIENCE_SECONDS = 60  # for a machine to come back, when no other can run a job

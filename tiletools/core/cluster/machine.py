@@ -15,9 +15,10 @@ from typing import Any
 from distributed import get_worker
 
 from tiletools.core.arch import Gpu, present_gpu
+from tiletools.core.cancellation import Cancellation, cancellation
 from tiletools.core.cluster import luggage
 from tiletools.core.compatibility import installed_version
-from tiletools.core.workers import Limits, cancellation, shared_workers
+from tiletools.core.workers import Limits, shared_workers
 
 
 def software() -> str:
@@ -74,7 +75,7 @@ def _call_in(folder: Path, function: Callable[[], Any]) -> Any:
 @contextlib.contextmanager
 def _cancelled_with_task() -> Iterator[None]:
     """Dask lets a cancelled task run on. This kills its job when the client gives it up, or is gone."""
-    worker, ended = get_worker(), threading.Event()
+    worker, ended = get_worker(), Cancellation()
     task = worker.state.tasks[worker.get_current_task()]
 
     def watch() -> None:
