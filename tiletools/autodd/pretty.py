@@ -3,19 +3,49 @@
 from __future__ import annotations
 
 import ast
+import collections
 import io
 import itertools
 import tokenize
+from collections.abc import Iterator
 
 _WIDTH = 100
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def pretty(text: str) -> str:
-    """The program with double quotes, the usual blank lines, and long signatures on several lines."""
-    lines = _double_quoted(text)
-    tree = ast.parse(text)
-    gaps: dict[int, int] = {}
+    """The program with double quotes, the usual blank lines, and long statements on several lines."""
+    lines = text.split("\n")[:-1]
+    marks: dict[int, dict[int, str]] = collections.defaultdict(dict)  # each line's brackets and commas, by column
+    for token in _tokens(text):
+        (row, start), (_, end), string = token.start, token.end, token.string
+        if token.type == tokenize.STRING and string.count("'") == 2 and '"' not in string:
+            lines[row - 1] = lines[row - 1][:start] + string.replace("'", '"') + lines[row - 1][end:]
+        elif token.type == tokenize.OP and string in "()[]{},":
+            marks[row][start] = string
+        elif token.type == tokenize.COMMENT:  # a freeze marker stays on its statement's line
+            marks[row].clear()
+    gaps = _gaps(ast.parse(text))
+    laid_out = []
+    for number, line in enumerate(lines, 1):
+        indent = len(line) - len(line.lstrip())
+        laid_out += [*_wrapped(line, marks[number], indent, len(line), indent), *[""] * gaps.get(number, 0)]
+    return "".join(f"{line}\n" for line in laid_out)
+
+
+def _tokens(text: str) -> Iterator[tokenize.TokenInfo]:
+    """Those outside f-strings, whose quotes and braces must stay as they are."""
+    depth = 0
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        kind = tokenize.tok_name[token.type]
+        depth += (kind == "FSTRING_START") - (kind == "FSTRING_END")
+        if not depth:
+            yield token
+
+
+def _gaps(tree: ast.Module) -> dict[int, int]:
+    """How many blank lines follow a line."""
+    gaps = {}
     for node in ast.walk(tree):
         body = getattr(node, "body", None)
         for before, after in itertools.pairwise(body) if isinstance(body, list) else ():
@@ -23,35 +53,35 @@ def pretty(text: str) -> str:
                 gaps[before.end_lineno] = 2 if node is tree else 1
             elif node is tree and _is_import(before) and not _is_import(after):
                 gaps[before.end_lineno] = 1
-        if isinstance(node, ast.FunctionDef) and len(lines[node.lineno - 1]) > _WIDTH:
-            lines[node.lineno - 1] = _wrapped(lines[node.lineno - 1], node)
-    return "".join(line + "\n" * (1 + gaps.get(number, 0)) for number, line in enumerate(lines, 1))
+    return gaps
 
 
 def _is_import(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Import | ast.ImportFrom)
 
 
-def _double_quoted(text: str) -> list[str]:
-    lines = text.split("\n")[:-1]
-    depth = 0  # before Python 3.12 an f-string cannot hold its own quotes
-    for token in tokenize.generate_tokens(io.StringIO(text).readline):
-        kind = tokenize.tok_name[token.type]
-        depth += (kind == "FSTRING_START") - (kind == "FSTRING_END")
-        (row, start), (_, end), string = token.start, token.end, token.string
-        if kind == "STRING" and not depth and string.count("'") == 2 and '"' not in string:
-            lines[row - 1] = lines[row - 1][:start] + string.replace("'", '"') + lines[row - 1][end:]
-    return lines
+def _wrapped(line: str, marks: dict[int, str], start: int, end: int, indent: int) -> list[str]:
+    """A stretch of a line. If it is too long, its widest brackets are opened: their items get one line, or one each."""
+    margin, stretch = " " * indent, line[start:end].strip()
+    cuts = max(_brackets(marks, start, end), key=lambda each: each[-1] - each[0], default=None)
+    if indent + len(stretch) <= _WIDTH or cuts is None or cuts[-1] - cuts[0] < _WIDTH // 5:
+        return [margin + stretch]
+    first, *commas, last = cuts
+    fits = indent + 4 + last - first - 1 <= _WIDTH
+    bounds = [first + 1, *(() if fits else (comma + 1 for comma in commas if comma + 1 < last)), last]
+    items = (each for span in itertools.pairwise(bounds) for each in _wrapped(line, marks, *span, indent + 4))
+    return [margin + line[start : first + 1].strip(), *items, margin + line[last:end].strip()]
 
 
-def _wrapped(line: str, function: ast.FunctionDef) -> str:
-    """A signature with a parameter a line."""
-    arguments = function.args
-    if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.posonlyargs or function.returns:
-        return line
-    data, indent = line.encode(), " " * function.col_offset
-    starts = [each.col_offset for each in arguments.args]
-    if not starts or not line.endswith("):"):
-        return line
-    parameters = (data[start:end].decode().rstrip(", ") for start, end in zip(starts, [*starts[1:], -2], strict=True))
-    return "\n".join([data[: starts[0]].decode(), *(f"{indent}    {each}," for each in parameters), f"{indent}):"])
+def _brackets(marks: dict[int, str], start: int, end: int) -> Iterator[list[int]]:
+    """For each pair of brackets in a stretch, its columns and those of its own commas."""
+    opened: list[list[int]] = []
+    for column, mark in marks.items():
+        if not start <= column < end:
+            continue
+        if mark in "([{":
+            opened.append([column])
+        elif mark != ",":
+            yield [*opened.pop(), column]
+        elif opened:
+            opened[-1].append(column)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 
-from tiletools.autodd import freeze, standalone
+from tiletools.autodd import freeze, libraries, standalone
 from tiletools.autodd.canonical import canonical
 from tiletools.autodd.gpu.judges import ScriptJudge
 from tiletools.autodd.oracle import Oracle
@@ -51,7 +51,15 @@ def shrink(search: Search, found: Survey, oracle: Oracle) -> bool:
         lines = [number for number, line in enumerate(text.split("\n"), 1) if line.strip() == statement]
         if search.adopt(text, plain, max(lines, default=None), then=STAGES):
             return True
+    with libraries.preloaded(oracle.workers, found.libraries) as workers:
+        if workers and search.adopt(canonical(script.text), quicker := replace(oracle, workers=workers)):
+            oracle = quicker  # unless the script fails only when it does the importing itself
+        return _shrink_in_place(search, found, oracle)
+
+
+def _shrink_in_place(search: Search, found: Survey, oracle: Oracle) -> bool:
     gather(search, found, oracle)
+    plain = oracle.plain()
     arch = oracle.request.arch or found.run.ending.arch
     for stages in ((), SCRIPT_STAGES, STAGES):
         if search.judge is not plain:

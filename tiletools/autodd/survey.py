@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from tiletools.autodd import trial
 from tiletools.autodd.goal import Goal, error_text, other_places, prints
 from tiletools.autodd.isolate import Isolated, isolate
+from tiletools.autodd.libraries import Imports
 from tiletools.autodd.literals import literal
 from tiletools.core.errors import ToolError
 from tiletools.core.failure import Failure, Stage
@@ -48,6 +49,7 @@ class _Remains:
     isolated: list[Isolated] = field(default_factory=list)
     test_call: str | None = None
     peak_bytes: int = 0
+    libraries: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Survey:
     isolated: list[Isolated]
     test_call: str | None  # a plain call of the test that failed
     peak_bytes: int
+    libraries: tuple[str, ...] = ()  # the modules that it loads beside TileLang
 
 
 def survey(
@@ -68,7 +71,9 @@ def survey(
 ) -> Survey:
     """Run the script and find the failure. Raises `NothingToReduce`."""
     request = replace(request, locate=False)
-    start = functools.partial(run_script, setup=trial.guarded, finish=_remains, limits=limits, workers=workers)
+    imports = Imports()
+    setup, finish = functools.partial(_begin, imports), functools.partial(_remains, imports)
+    start = functools.partial(run_script, setup=setup, finish=finish, limits=limits, workers=workers)
     # nvcc is slow and seldom at fault, so the script goes on without it, and other jobs look at the CUDA meanwhile.
     with job_threads(max(1, jobs - 1)) as pool:
         checks: dict[int, Future[Any]] = {}
@@ -97,9 +102,11 @@ def survey(
         remains = _isolate_again(run.request, failure.kernel_index, limits, workers)
     remains = remains or _Remains()
     goal = replace(goal, failure=_located(run, failure, workers))
-    peak = ended.ending.value.peak_bytes if ended.ending.value else 0
+    used, caught = ended.ending.value or _Remains(), failure is not run.failure
     isolated = [] if goal.printed else remains.isolated
-    return Survey(run, goal, failure is not run.failure, fully and goal.printed, isolated, remains.test_call, peak)
+    return Survey(
+        run, goal, caught, fully and goal.printed, isolated, remains.test_call, used.peak_bytes, used.libraries
+    )
 
 
 def _is_for_a_gpu(request: Request) -> bool:
@@ -191,14 +198,19 @@ def _build(kernel: Kernel, cuda: MappedText) -> None:
     build(kernel, cuda)
 
 
-def _remains(session: Session, error: BaseException | None) -> _Remains:
+def _begin(imports: Imports, session: Session) -> None:
+    trial.guarded(session)
+    imports.begin()
+
+
+def _remains(imports: Imports, session: Session, error: BaseException | None) -> _Remains:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     if error is None:
-        return _Remains(peak_bytes=peak)
+        return _Remains(peak_bytes=peak, libraries=imports.added())
     failure, definition = session.failure_of(error), session.definition_of(error)
     kernel = session.kernels[failure.kernel_index] if failure.kernel_index not in (None, -1) else None
     isolated = isolate(definition, kernel) if definition and failure.stage is not Stage.RUN else []
-    return _Remains(isolated, _test_call(error), peak)
+    return _Remains(isolated, _test_call(error), peak, imports.added())
 
 
 def _test_call(error: BaseException) -> str | None:

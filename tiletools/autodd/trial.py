@@ -41,7 +41,7 @@ def warm_up() -> None:
 
     def sample() -> None:
         with T.Kernel(1):
-            T.clear(T.alloc_shared((1,), "float32"))
+            T.reduce_sum(T.alloc_fragment((1, 1), "float32"), T.alloc_fragment((1,), "float32"))
 
     lower(Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"}))  # it fills Python's caches
     with contextlib.suppress(Exception):  # the first C++ error reads the libraries' symbols, for half a second

@@ -2,6 +2,7 @@
 
 A request is one byte on the control socket, with four files: the job's channel, its output pipe, its whereabouts
 and its status pipe. On the status pipe the server writes the worker's pid and, later, its wait status.
+A request for a branch, which is a forked copy of the server, brings that one's control socket and lifeline instead.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from tiletools.core import whereabouts
 from tiletools.core.errors import ToolError
 from tiletools.core.failure import Failed
 
-FORK, PREPARE = b"f", b"p"
+FORK, PREPARE, BRANCH = b"f", b"p", b"b"
 NUMBER = struct.Struct("i")
 _FEW_JOBS = 4  # up to so many at a time, no worker is forked before its job
 
@@ -87,14 +88,14 @@ def _answer(channel: Connection, problem: ToolError | None, *, in_worker: bool) 
 
 
 class _Server:
-    def __init__(self, control: int, lifeline: int) -> None:
+    def __init__(self, control: int, lifeline: int, scratch: str | None = None) -> None:
         self.control, self.lifeline = socket.socket(fileno=control), lifeline
         self.status_pipes: dict[int, int] = {}  # by the worker's pid
         self.spares: dict[int, socket.socket] = {}  # workers that wait for a job, each with the socket that brings it
         self.busiest = 0  # the most jobs that have run at once
         self.wakeup = os.pipe()
         self.problem: ToolError | None = None
-        self.scratch = tempfile.mkdtemp(prefix="tiletools-")
+        self.is_branch, self.scratch = bool(scratch), scratch or tempfile.mkdtemp(prefix="tiletools-")
 
     def serve(self) -> NoReturn:
         # The kernel sends SIGIO when the client's end of the lifeline closes, however the client died.
@@ -104,7 +105,8 @@ class _Server:
         fcntl.fcntl(self.lifeline, fcntl.F_SETFL, os.O_ASYNC)
         if select.select([self.lifeline], [], [], 0)[0]:
             self.quit()
-        self.import_tilelang()
+        if not self.is_branch:
+            self.import_tilelang()
         os.set_blocking(self.wakeup[1], False)
         signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -139,7 +141,12 @@ class _Server:
         if not request:
             self.quit()
         *theirs, status = files
-        if request == PREPARE:
+        if request == BRANCH:
+            if not os.fork():
+                self.leave()
+                _Server(files[0], files[1], self.scratch).serve()
+            theirs = files
+        elif request == PREPARE:
             while self.spares:  # they lack what is about to be loaded, and end when their socket closes
                 self.spares.popitem()[1].close()
             os.write(status, NUMBER.pack(0))
@@ -160,20 +167,25 @@ class _Server:
     def add_spare(self) -> None:
         ours, theirs = socket.socketpair()
         if not (pid := os.fork()):
-            self.work(theirs, [ours, *self.spares.values()])
+            ours.close()
+            self.work(theirs)
         theirs.close()
         self.spares[pid] = ours
 
-    def work(self, link: socket.socket, others: list[socket.socket]) -> NoReturn:
+    def leave(self) -> None:
+        """In a child: give up the server's signals and files."""
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGIO, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sockets = [each.detach() for each in (self.control, *self.spares.values())]
+        for file in (*sockets, self.lifeline, *self.wakeup, *self.status_pipes.values()):
+            os.close(file)
+
+    def work(self, link: socket.socket) -> NoReturn:
         try:
-            os.setsid()
-            signal.set_wakeup_fd(-1)
-            for number in (signal.SIGIO, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
-                signal.signal(number, signal.SIG_DFL)
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            sockets = [each.detach() for each in (self.control, *others)]
-            for file in (*sockets, self.lifeline, *self.wakeup, *self.status_pipes.values()):
-                os.close(file)
+            self.leave()
             with link:
                 files = socket.recv_fds(link, 1, 3)[1]
             if not files:
@@ -222,7 +234,8 @@ class _Server:
         for pid in workers:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        for folder in map(self.folder, workers) if self.is_branch else [self.scratch]:
+            shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
 

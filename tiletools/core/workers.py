@@ -21,7 +21,7 @@ import cloudpickle
 from tiletools.core.arch import Gpu, present_gpu
 from tiletools.core.cancellation import Cancellation, cancellation
 from tiletools.core.errors import ToolError
-from tiletools.core.fork_server import FORK, PREPARE
+from tiletools.core.fork_server import BRANCH, FORK, PREPARE
 from tiletools.core.job import Job, Limits, Outcome, ServerGone
 
 T = TypeVar("T")
@@ -74,26 +74,35 @@ class Runner(Protocol):
 class Workers:
     """A fork server, which starts at once and ends with this process. Any thread may run jobs on it."""
 
-    def __init__(self, wrapper: Sequence[str] = ()) -> None:
+    def __init__(self, wrapper: Sequence[str] = (), *, trunk: Workers | None = None) -> None:
         self._wrapped = bool(wrapper)  # started by another program, which ends by itself when the server has
         self._control, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        self._environment = dict(os.environ)
-        self._prepared: set[Callable[[], object]] = set()
+        self._environment: dict[str, str] = trunk._environment if trunk else dict(os.environ)
+        self._prepared: set[Callable[[], object]] = set(trunk._prepared if trunk else ())
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the server
+        self._process = None if trunk else self._start(wrapper, theirs.fileno(), lifeline)
+        if trunk:
+            socket.send_fds(trunk._control, [BRANCH], [theirs.fileno(), lifeline])
+        theirs.close()
+        os.close(lifeline)
+        self.closed = False
+
+    def _start(self, wrapper: Sequence[str], control: int, lifeline: int) -> subprocess.Popen[bytes]:
         flags = ["-I", "-u"] if sys.flags.isolated else []
-        self._process = subprocess.Popen(
-            [*wrapper, sys.executable, *flags, "-c", _BOOT, str(theirs.fileno()), str(lifeline), _ROOT],
-            pass_fds=(theirs.fileno(), lifeline),
+        return subprocess.Popen(
+            [*wrapper, sys.executable, *flags, "-c", _BOOT, str(control), str(lifeline), _ROOT],
+            pass_fds=(control, lifeline),
             env={**os.environ, **_SERVER_ENVIRONMENT},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             start_new_session=True,
         )
-        theirs.close()
-        os.close(lifeline)
-        self.closed = False
+
+    def branch(self) -> Workers:
+        """A copy of this server, for preparations that other jobs must not see. The caller closes it."""
+        return Workers(trunk=self)
 
     def run(
         self,
@@ -149,9 +158,13 @@ class Workers:
         if not self.closed:
             self.closed = True
             os.close(self._lifeline)
-            if not self._wrapped:
-                self._process.terminate()
-            self._process.wait()
+            if self._process is None:
+                with contextlib.suppress(OSError):
+                    self._control.recv(1)  # a branch is not our child, and its socket closes when it ends
+            else:
+                if not self._wrapped:
+                    self._process.terminate()
+                self._process.wait()
             self._control.close()
             self._log.close()
 

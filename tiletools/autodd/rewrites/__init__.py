@@ -53,6 +53,7 @@ STAGES = (
         Rewrite(expressions.simplify_expressions, chance=0.35),
         Rewrite(parameters.remove_parameters, chance=0.7),
         Rewrite(items.drop_decorations, chance=0.5),
+        Rewrite(items.drop_last_bindings, chance=0.9),
         Rewrite(items.drop_arguments),
         Rewrite(items.drop_elements, groups=8, chance=0.5),
         Rewrite(inline.inline_variables, chance=0.7),
@@ -60,6 +61,7 @@ STAGES = (
     (
         Rewrite(statements.delete_with_users),
         Rewrite(buffers.merge_buffers, retry=True),
+        Rewrite(parameters.merge_parameters),
         Rewrite(buffers.drop_dimensions, chance=0.5),
         Rewrite(buffers.use_shared_memory),
         Rewrite(buffers.use_scalars, chance=0.5),

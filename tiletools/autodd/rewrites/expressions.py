@@ -32,6 +32,11 @@ def _parts(node: cst.CSTNode) -> list[cst.BaseExpression]:
             return [node.for_in.iter]
         case cst.Lambda():
             return [node.body]
+        case cst.Attribute() | cst.Subscript():
+            inner = node.value
+            while isinstance(inner, cst.Attribute | cst.Subscript):
+                inner = inner.value
+            return [inner] if isinstance(inner, cst.Call) else []
     return []
 
 

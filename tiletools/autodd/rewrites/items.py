@@ -96,6 +96,15 @@ def drop_unused_names(program: Program) -> Iterator[Edit]:
             yield (Patch(program.span(aliases[0])[0], program.span(statement)[1], names),)
 
 
+def drop_last_bindings(program: Program) -> Iterator[Edit]:
+    """In `acc = f(acc)`, where nothing reads the new value, keep only the call."""
+    for variable in program.variables:
+        match program.parent(program.parent(last := variable.bindings[-1])):
+            case cst.Assign(targets=[_], value=cst.Call() as value) as assignment if len(variable.bindings) > 1:
+                if all(program.span(use) < program.span(last) or program.contains(value, use) for use in variable.uses):
+                    yield program.hoist(assignment, value)
+
+
 def split_assignments(program: Program) -> Iterator[Edit]:
     """In `a, b = 1, 2` and `a, b = T.const("a, b")`, keep only some of the names."""
     for assignment in program.find(cst.Assign):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import libcst as cst
 
@@ -31,27 +33,53 @@ def argument_for(program: Program, function: cst.FunctionDef, parameter: cst.Par
     return named or given.get(parameter)
 
 
-def remove_parameters(program: Program) -> Iterator[Edit]:
-    """Remove a parameter with its arguments, and with the entries that bear its name, as a tuner's configs do."""
+def _suppliers(program: Program, function: cst.FunctionDef, parameter: cst.Param) -> list[Any]:
+    """What gives a parameter its value: arguments, entries that bear its name as a tuner's configs do, and list items.
+
+    A function that is handed to a launcher gets its arguments from a list that is as long as its signature.
+    """
+    calls, order = calls_of(program, function), list(function.params.params)
+    found: list[Any] = [argument_for(program, function, parameter, call) for call in calls]
+    found += [each for each in program.find(cst.DictElement) if program.code(each.key) == repr(parameter.name.value)]
+    for argument in program.find(cst.Arg) if not calls and parameter in order else ():
+        items = argument.value.elements if isinstance(argument.value, cst.List | cst.Tuple) else ()
+        if len(items) == len(order) and not program.contains(function, argument):
+            found.append(items[order.index(parameter)])
+            break
+    return [each for each in found if each]
+
+
+def _removal(program: Program, function: cst.FunctionDef, parameter: cst.Param) -> Edit:
+    declarations = (each for each in program.find(cst.AnnAssign, function) if not each.value)
+    declared = (program.statement(each) for each in declarations if program.code(each.target) == parameter.name.value)
+    return tuple(map(program.delete, (parameter, *_suppliers(program, function, parameter), *declared)))
+
+
+def _parameters(program: Program) -> Iterator[tuple[cst.FunctionDef, list[cst.Param]]]:
     for function in program.find(cst.FunctionDef):
-        if dialect.is_kernel(program, function):
-            continue
-        calls = calls_of(program, function)
-        for parameter in program.find(cst.Param, function.params):
-            arguments = [argument_for(program, function, parameter, call) for call in calls]
-            entries = [
-                each for each in program.find(cst.DictElement) if program.code(each.key) == repr(parameter.name.value)
-            ]
-            removal = tuple(program.delete(each) for each in (parameter, *arguments, *entries) if each)
-            declarations = (each for each in program.find(cst.AnnAssign, function) if not each.value)
-            removal += tuple(
-                program.delete(program.statement(each))
-                for each in declarations
-                if program.code(each.target) == parameter.name.value
-            )
-            uses = program.uses(parameter, function.body)
-            value = next((each.value for each in (*arguments, *entries) if each), parameter.default)
+        if not dialect.is_kernel(program, function):
+            yield function, program.find(cst.Param, function.params)
+
+
+def remove_parameters(program: Program) -> Iterator[Edit]:
+    """Remove a parameter with what supplies it, and write that value where it was used."""
+    for function, parameters in _parameters(program):
+        for parameter in parameters:
+            removal, uses = _removal(program, function, parameter), program.uses(parameter, function.body)
+            value = next((each.value for each in _suppliers(program, function, parameter)), parameter.default)
             if not uses:
                 yield removal
             elif value and parameter.name.value != "self":
                 yield (*removal, *(program.replace(use, f"({program.code(value)})") for use in uses))
+
+
+def merge_parameters(program: Program) -> Iterator[Edit]:
+    """Use a parameter in place of the next, if both are given the same."""
+    for function, parameters in _parameters(program):
+        for kept, other in itertools.pairwise(parameters):
+            given = (
+                [program.code(item.value) for item in _suppliers(program, function, each)] for each in (kept, other)
+            )
+            if (values := next(given)) and values == next(given):
+                uses = (program.replace(use, kept.name.value) for use in program.uses(other, function.body))
+                yield (*_removal(program, function, other), *uses)
