@@ -108,6 +108,11 @@ def test_a_pytest_test_becomes_a_plain_script(write):
     assert (result.confirmed, result.text) == (True, "1 % 0\n")
 
 
+def test_a_result_keeps_the_import_that_the_preloaded_library_hides(write):
+    result = reduce(write("import rich\nimport rich.measure\nimport rich.tree\nrich.tree.Tree()"))
+    assert (result.confirmed, result.notes, result.text) == (True, (), "import rich.tree\n\nrich.tree.Tree()\n")
+
+
 def test_a_crash_and_a_hang(write):
     crash = reduce(write("import ctypes\nimport os\nprint(os.name)\nfor i in range(3):\n    ctypes.string_at(i * 8)"))
     assert (crash.failure.name, crash.confirmed, crash.text) == (

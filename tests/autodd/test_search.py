@@ -2,6 +2,8 @@
 
 import ast
 import functools
+import sys
+import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +21,7 @@ from tiletools.autodd.program import Program
 from tiletools.autodd.rewrites import STAGES
 from tiletools.autodd.search import Search
 from tiletools.autodd.size import size_of
+from tiletools.core.cancellation import cancellation
 
 SCRIPTS = sorted((Path(__file__).parents[2] / "fixtures").glob("[bo]*/*.py"))
 REWRITES = {rewrite.edits.__name__: rewrite for stage in STAGES for rewrite in stage}
@@ -69,6 +72,64 @@ def test_every_candidate_is_new_and_bound_and_every_accepted_one_is_smaller(oper
     assert not any(map(unbound_names, judge.asked))
 
 
+def test_the_steps_are_the_same_for_any_number_of_jobs(operators):
+    text, histories = canonical((operators / "rms_norm.py").read_text()), []
+    for jobs in (1, 8):
+        with ThreadPoolExecutor(jobs) as pool:
+            search = Search(Arbitrary(text), pool, jobs, lambda _: None)
+            search.adopt(text, then=STAGES)
+        histories.append((search.history, search.candidates))
+    assert histories[0] == histories[1]
+
+
+class Slow:
+    """Holds back its verdict on the first text until another is asked about. Those never end unless cancelled."""
+
+    def __init__(self, first):
+        self.first, self.guessed, self.cancelled = first, threading.Event(), []
+
+    def verdict(self, text):
+        if text == self.first:
+            assert self.guessed.wait(30)
+            return Verdict(False)
+        self.guessed.set()
+        self.cancelled.append(cancellation.get().wait(30))
+        return Verdict(True)
+
+
+def test_an_idle_job_works_ahead_and_a_wrong_guess_is_cancelled_and_does_not_count():
+    judge = Slow("f()\ng()\n")
+    with ThreadPoolExecutor(2) as pool:
+        search = Search(judge, pool, 2, lambda _: None)
+        assert not search.adopt(judge.first, then=STAGES)
+    assert (judge.cancelled, search.history, search.candidates) == ([True], [], 1)
+
+
+def test_long_statements_are_wrapped_at_their_widest_brackets():
+    names = [f"argument_{index}" for index in range(12)]
+    text = canonical(f"f({', '.join(names[:8])})\nif g(x, [{', '.join(names)}], f'{{(a, b)}}'):\n    h('(,')")
+    assert pretty(text).split("\n") == [
+        f"f({', '.join(names[:8])})",
+        "if g(",
+        "    x,",
+        "    [",
+        *(f"        {name}," for name in names[:-1]),
+        "        argument_11",
+        "    ],",
+        "    f'{(a, b)}'" if sys.version_info >= (3, 12) else '    f"{(a, b)}"',
+        "):",
+        '    h("(,")',
+        "",
+    ]
+
+
+def test_no_size_shrinks_below_the_loop_that_walks_it():
+    program = Program(canonical(kernel("for i in T.serial(64):\n    A[i, 0] = 32")))
+    offered = [edits.apply(program, edits.merge(edit)) for edit in REWRITES["shrink_numbers"].edits(program)]
+    assert any("(64, 1)" in each and "= 32" in each for each in offered)
+    assert not any("(1, 32)" in each and "serial(64)" in each for each in offered)
+
+
 KERNEL = """
 @T.prim_func
 def f({}):
@@ -94,6 +155,10 @@ def kernel(body, parameters="A: T.Tensor((64, 32), 'float16')", grid="1", axes="
             "@T.prim_func\ndef f():\n    g(4)\ntilelang.compile(f, out_idx=[0])",
         ),
         ("remove_parameters", "def g(a, b):\n    return b\ng(1, b=2)", "def g(b):\n    return b\ng(b=2)"),
+        ("remove_parameters", "def g(a, b):\n    h(b)\nlaunch(g, [1, x])", "def g(b):\n    h(b)\nlaunch(g, [x])"),
+        ("merge_parameters", "def g(a, b):\n    h(a, b)\ng(k(), k())", "def g(a):\n    h(a, a)\ng(k())"),
+        ("drop_last_bindings", "acc = 0\nacc = g(acc)", "acc = 0\ng(acc)"),
+        ("simplify_expressions", "g().asm['ptx']", "g()"),
         ("unwrap_contexts", "try:\n    g()\nexcept E:\n    h()\nfinally:\n    k()", "g()"),
         ("plain_loops", "for k in T.Pipelined(8, num_stages=2):\n    g(k)", "for k in T.serial(8):\n    g(k)"),
         ("shrink_grids", kernel("A[x, y] = 1", grid="4, 2", axes=" as (x, y)"), kernel("A[0, 0] = 1")),

@@ -20,3 +20,8 @@ def failure(message, *names):
 )
 def test_the_signature_leaves_out_what_a_reduction_changes(first, second, same):
     assert first.same_as(second) is second.same_as(first) is same
+
+
+def test_the_cause_comes_first_where_triton_begins_with_a_place():
+    shown = failure("at 4:4:\ndef f():\n  a = 1\n  x = y\n  ^\nwrong type")
+    assert (shown.summary, shown.lines) == ("InternalError: wrong type", ["wrong type", "  x = y", "  ^"])

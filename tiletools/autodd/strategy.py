@@ -53,8 +53,11 @@ def shrink(search: Search, found: Survey, oracle: Oracle) -> bool:
             return True
     with libraries.preloaded(oracle.workers, found.libraries) as workers:
         if workers and search.adopt(canonical(script.text), quicker := replace(oracle, workers=workers)):
-            oracle = quicker  # unless the script fails only when it does the importing itself
-        return _shrink_in_place(search, found, oracle)
+            stands_alone, last = _shrink_in_place(search, found, quicker), search.judge
+            assert isinstance(last, Oracle)
+            if replace(last, workers=oracle.workers).verdict(search.text).holds:  # it may have lost an import
+                return stands_alone
+    return _shrink_in_place(search, found, oracle)
 
 
 def _shrink_in_place(search: Search, found: Survey, oracle: Oracle) -> bool:

@@ -41,12 +41,12 @@ def warm_up() -> None:
 
     def sample() -> None:
         with T.Kernel(1):
-            T.reduce_sum(T.alloc_fragment((1, 1), "float32"), T.alloc_fragment((1,), "float32"))
+            T.reduce_sum(T.alloc_shared((1, 1), "float32"), T.alloc_shared((1,), "float32"))
 
-    lower(Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"}))  # it fills Python's caches
+    store.prepare_quick_builds()
     with contextlib.suppress(Exception):  # the first C++ error reads the libraries' symbols, for half a second
         tvm.tirx.IntImm("uint8", -1)
-    store.prepare_quick_builds()
+    lower(Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"}))  # it fills Python's caches
 
 
 def guarded(session: Session) -> None:

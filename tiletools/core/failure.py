@@ -58,10 +58,15 @@ class Failure:
         return replace(self, file=position.file, line=position.line) if position else self
 
     @property
+    def lines(self) -> list[str]:
+        """The lines of the message that people need, with the cause first."""
+        lines = self.message.strip().split("\n")
+        return [lines[-1], *lines[1:-1][-2:]] if _ONLY_A_PLACE.fullmatch(lines[0]) else lines
+
+    @property
     def summary(self) -> str:
-        """The first line of the message, after the exception's class."""
-        first = self.message.strip().partition("\n")[0]
-        return ": ".join(filter(None, (self.name if self.type == "exception" else "", first)))
+        """The first of those, after the exception's class."""
+        return ": ".join(filter(None, (self.name if self.type == "exception" else "", self.lines[0])))
 
     @property
     def signature(self) -> str:
@@ -103,6 +108,7 @@ class Failed(Exception):
         return self.failure.summary
 
 
+_ONLY_A_PLACE = re.compile(r"at [\d:]+")  # Triton then quotes the source up to there, and ends with the cause
 _PATH = re.compile(r"(?<![\w)])(?:\.{0,2}/[\w.@+-]+){2,}/?")
 _BRACKETS = re.compile(r"(?:\b[A-Za-z_][\w.]*)?(?:\([^()\[\]{}]*\)|\[[^()\[\]{}]*\]|\{[^()\[\]{}]*\})")
 _QUOTED = re.compile(r'"([^"]*)"')
@@ -120,7 +126,7 @@ def names_in(message: str, defined: Collection[str]) -> frozenset[str]:
 def _headline(message: str, names: Collection[str]) -> str:
     """The words of a message's first line, with `_` for each stretch of IR, paths, numbers and names."""
     lines = message.strip().split("\n")
-    only_a_place = re.fullmatch(r"at [\d:]+", lines[0])  # Triton then quotes the source, and ends with the cause
+    only_a_place = _ONLY_A_PLACE.fullmatch(lines[0])
     line = _PATH.sub(" _ ", lines[-1 if only_a_place else 0][:4000])
     line = re.sub(r"[()']", " ", line) if only_a_place else line  # it is the exception's repr
     replaced = 1

@@ -6,6 +6,8 @@ import ctypes
 import hashlib
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -78,14 +80,15 @@ class SyntaxChecker:
         ]
         preamble = _PREAMBLE.match(source)
         key = hashlib.sha256(repr((preamble and preamble[0], flags)).encode()).hexdigest()[:16]
-        header, partial = self._folder / f"{key}.pch", self._folder / f"{key}-{os.getpid()}.pch"
+        # A worker that is killed leaves half a header in its own folder, which ends with it.
+        header, partial = self._folder / f"{key}.pch", Path(tempfile.gettempdir(), f"{key}-{os.getpid()}.pch")
         if header.exists():
             flags.append(f"--use-pch={header}")
         elif len(list(self._folder.glob("*.pch"))) < _MAX_HEADERS:
             flags.append(f"--create-pch={partial}")
         result = self._compile(source, flags)
         if partial.exists():
-            partial.replace(header)
+            shutil.move(partial, header)
         return result
 
     def _compile(self, source: str, flags: Sequence[str]) -> tuple[int, str, str]:

@@ -120,7 +120,7 @@ def place_of(failure: Failure) -> str:
 
 def failure_text(failure: Failure) -> str:
     """`file.py:LINE: error: message`, then the source line, the rest of the message, the stage and the pass."""
-    first, *rest = failure.message.strip().split("\n")
+    first, *rest = failure.lines
     named = failure.stage in (Stage.SCRIPT, Stage.FRONTEND) or not first
     where = failure.position or (failure.file and shown_path(failure.file))
     lines = [f"{f'{where}: ' if where else ''}error: {failure.summary if named else first}"]

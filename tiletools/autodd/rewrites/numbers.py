@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from tiletools.autodd import dialect
 from tiletools.autodd.program import Edit, Program
 
 _ROUND = (1, 2, 32, 128, 1024, 8192, 65536)
@@ -24,8 +25,17 @@ def shrink_numbers(program: Program) -> Iterator[Edit]:
     sizes = [(node, value) for value, nodes in equal.items() for node in nodes if value % 32 == 0]
     if len({value for _, value in sizes}) > 1:
         yield tuple(program.replace(node, str(value // 2)) for node, value in sizes)
+    walked = set(_walked_sizes(program))  # alone at 1, they would give the kernel a second fault
     for nodes in equal.values():
-        yield from ((program.replace(node, "1"),) for node in nodes if len(nodes) > 1)
+        yield from ((program.replace(node, "1"),) for node in nodes if len(nodes) > 1 and node not in walked)
+
+
+def _walked_sizes(program: Program) -> Iterator[cst.CSTNode]:
+    """The sizes of the dimensions that are indexed with a variable."""
+    for buffer in dialect.buffers(program):
+        for access in dialect.accesses(program, buffer):
+            pairs = zip(buffer.sizes, access.slice, strict=False)
+            yield from (size.value for size, index in pairs if program.find(cst.Name, index))
 
 
 def round_floats(program: Program) -> Iterator[Edit]:

@@ -85,10 +85,11 @@ def delete_blocks(program: Program) -> Iterator[Edit]:
 
 
 def delete_first_bindings(program: Program) -> Iterator[Edit]:
-    """Delete the first assignment of a variable that has others."""
+    """Delete the first assignment or import of a variable that has others."""
     for variable in program.variables:
-        if len(variable.bindings) > 1 and isinstance(program.parent(variable.bindings[0]), cst.AssignTarget):
-            yield (program.delete(program.statement(variable.bindings[0])),)
+        first, *others = variable.bindings
+        if others and (isinstance(first, cst.Import) or isinstance(program.parent(first), cst.AssignTarget)):
+            yield (program.delete(program.statement(first)),)
 
 
 def delete_with_users(program: Program) -> Iterator[Edit]:
