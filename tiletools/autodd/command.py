@@ -103,6 +103,8 @@ def _show_progress(reducer: Reducer, best: Reduction, update: Callable[[str], No
         else:
             terminal.say("Keeping this failure:", "bold")
             terminal.show_failure(best.failure)
+            if best.failure.type == "timeout":
+                terminal.say("This is taken for a hang. If it is only slow, stop now and raise --timeout.", "yellow")
     rate = f"{best.candidates} candidates, {best.candidates / max(best.seconds, 0.1):.1f}/s"
     update(f"{best.tokens_after} of {best.tokens_before} tokens | {rate} | {best.rewrite}")
 

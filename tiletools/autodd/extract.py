@@ -9,7 +9,6 @@ import copy
 import enum
 import functools
 import inspect
-import linecache
 import sys
 from collections.abc import Mapping
 from types import FunctionType, ModuleType
@@ -19,6 +18,7 @@ from tiletools.autodd.freeze import first_line
 from tiletools.autodd.literals import literal
 from tiletools.core.position import Position, is_user_file
 from tiletools.core.script import bound_names
+from tiletools.core.syntax import read_tree
 
 _OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%"}
 _SAFE_TO_CALL = {"ceildiv", "cdiv", "dynamic", "symbolic", "dtype"}  # of TileLang's functions, outside a kernel
@@ -29,9 +29,7 @@ class Inextricable(Exception):
     """The function needs a value that cannot be written down."""
 
 
-@functools.cache
-def _tree(file: str) -> ast.Module:
-    return ast.parse("".join(linecache.getlines(file)))
+_tree = functools.cache(read_tree)
 
 
 def _scopes(file: str, line: int) -> list[Any]:

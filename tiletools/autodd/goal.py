@@ -9,6 +9,7 @@ from typing import Any
 
 from tiletools.core.failure import Failure, Stage
 from tiletools.core.request import Run
+from tiletools.core.syntax import head, statements_at
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,12 @@ def other_places(failure: Failure, text: str) -> frozenset[str]:
     """For a failure of plain Python: the statements, or for a hang the loops, of a script that it did not come from."""
     own = set(_place(failure, text))
     kinds = (ast.For, ast.While) if failure.type == "timeout" else (ast.stmt,)
-    return frozenset(
-        {_head(node) for node in ast.walk(ast.parse(text)) if isinstance(node, kinds)} - own if own else ()
-    )
+    return frozenset({head(node) for node in ast.walk(ast.parse(text)) if isinstance(node, kinds)} - own if own else ())
 
 
 def _place(failure: Failure, text: str) -> Iterator[str]:
     if failure.stage is not Stage.SCRIPT or failure.line is None:
         return
-    nodes = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt))
-    around = [node for node in nodes if node.lineno <= failure.line <= (node.end_lineno or 0)]
+    around = statements_at(ast.parse(text), failure.line)
     loops = [node for node in around if isinstance(node, ast.For | ast.While)]
-    yield from map(_head, loops[:1] if failure.type == "timeout" else around[-1:])
-
-
-def _head(statement: ast.AST) -> str:
-    return ast.unparse(statement).partition("\n")[0]
+    yield from map(head, loops[:1] if failure.type == "timeout" else around[-1:])

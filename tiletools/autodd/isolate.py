@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tiletools.autodd.extract import Extraction, Inextricable
 from tiletools.core.kernel import Kernel
 from tiletools.core.position import Position
+from tiletools.core.syntax import head
 
 if TYPE_CHECKING:
     from tiletools.core.definitions import Definition
@@ -32,7 +33,7 @@ def isolate(definition: Definition, kernel: Kernel | None) -> list[Isolated]:
         extraction = Extraction(definition.scope)
         with contextlib.suppress(Inextricable, SyntaxError, RecursionError, OSError):
             text = extraction.text(*form(extraction, definition, _options(kernel, exact=exact)))
-            lines = {position: ast.unparse(node).partition("\n")[0] for position, node in extraction.lines.items()}
+            lines = {position: head(node) for position, node in extraction.lines.items()}
             found += [] if any(each.text == text for each in found) else [Isolated(text, lines)]
     return found
 

@@ -148,23 +148,29 @@ def _located(run: Run[Any], failure: Failure | None, workers: Runner) -> Failure
     return locate(kernel, failure, workers) if kernel and failure else failure
 
 
-def _nothing(run: Run[Any], text: str | None) -> NothingToReduce:
+def nothing_in(run: Run[Any], text: str | None, reason: str) -> NothingToReduce:
+    """The error for a run that does not show what was asked for. `reason` is added if it did not fail at all."""
     name = shown_path(run.request.script.path)
-    archs = ", ".join(dict.fromkeys(each.kernel.arch for each in run.kernels))
     if run.failure:
         return NothingToReduce(f"{name} fails, but neither its error nor its output has {text!r}", run)
-    if stop := run.ending.stop:
+    unprinted = f", and does not print {text!r}" if text else ""
+    return NothingToReduce(f"{name} does not fail{unprinted}{reason and ': '}{reason}", run)
+
+
+def _nothing(run: Run[Any], text: str | None) -> NothingToReduce:
+    if not run.failure and (stop := run.ending.stop):
+        name = shown_path(run.request.script.path)
         place = f" at {stop.position}" if stop.position else ""
         return NothingToReduce(
             f"{name} did not fail before the dry run stopped{place}: {stop.reason} ({stop.message})", run
         )
-    message = f"{name} does not fail" + (f", and does not print {text!r}" if text else "")
-    if archs:
-        message += f": its kernels compile for {archs}. If it fails for another GPU, name that with --arch"
-        message += "; a wrong result or a crash at run time shows only on a GPU" if run.launches else ""
+    reason = ""
+    if archs := ", ".join(dict.fromkeys(each.kernel.arch for each in run.kernels)):
+        reason = f"its kernels compile for {archs}. If it fails for another GPU, name that with --arch"
+        reason += "; a wrong result or a crash at run time shows only on a GPU" if run.launches else ""
     elif run.ending.uncalled:
-        message += f": it compiles no kernel. Make one with --call '{run.ending.uncalled[0]}'"
-    return NothingToReduce(message, run)
+        reason = f"it compiles no kernel. Make one with --call '{run.ending.uncalled[0]}'"
+    return nothing_in(run, text, reason)
 
 
 def _isolate_again(request: Request, index: int, limits: Limits, workers: Runner) -> _Remains | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import linecache
 import os
 import re
 import traceback
@@ -11,6 +9,7 @@ from collections.abc import Iterable
 
 from tiletools.core.failure import Failure, FailureType, Stage
 from tiletools.core.position import Position, is_user_file, user_positions
+from tiletools.core.syntax import head, read_tree, statements_at
 
 # TileLang ends some messages with ` --> file:line:column` and a quotation of that line.
 _MARKER = re.compile(r"\n[ \t]*-->[ \t]+(.+?):(\d+)(?::\d+)?[ \t]*(?:\n[ \t\d]*\|.*)*")
@@ -37,21 +36,10 @@ def diagnose(error: BaseException, stage: Stage | None = None) -> Failure:
     positions = [*marked, *raised] if stage in (Stage.SCRIPT, Stage.FRONTEND) else marked
     message = _MARKER.sub("", message).strip()
     if not message and raised:  # only its text tells one bare `assert` from another
-        message = _statement_at(raised[0])
+        message = "".join(map(head, statements_at(read_tree(raised[0].file), raised[0].line)[-1:]))
     kind: FailureType = "memory" if isinstance(error, MemoryError) else "exception"
     failure = Failure(stage, kind, type(error).__name__, message, origin=_origin(places))
     return failure.at(positions[0] if positions else None)
-
-
-def _statement_at(position: Position) -> str:
-    """The first line of a statement, without comments and however it is laid out."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(position.file)))
-    except SyntaxError:  # the file has changed since it was imported
-        return ""
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
-    around = [node for node in statements if node.lineno <= position.line <= (node.end_lineno or 0)]
-    return ast.unparse(around[-1]).partition("\n")[0] if around else ""
 
 
 def _text(error: BaseException) -> str:

@@ -6,7 +6,6 @@ import ast
 import bisect
 import functools
 import inspect
-import linecache
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from tiletools.core.ir import OPERATIONS, buffers_of, buffers_used, launch_posit
 from tiletools.core.kernel import Boxed, Kernel
 from tiletools.core.lowering import lower_as_far_as
 from tiletools.core.position import Position
+from tiletools.core.syntax import read_tree, statements_at
 from tiletools.core.workers import Limits, Runner, shared_workers
 
 _LIMITS = Limits(seconds=30)
@@ -55,7 +55,7 @@ def locate_in_function(failure: Failure, function: FunctionType) -> Failure:
     if failure.file == file and failure.line in range(first, first + len(lines)):
         return failure
     quoted = re.findall(r"`(\w+)`", failure.summary)
-    nodes = (node for node in ast.walk(_tree(file)) if isinstance(node, ast.Name) and node.id in quoted)
+    nodes = (node for node in ast.walk(read_tree(file)) if isinstance(node, ast.Name) and node.id in quoted)
     found = [node.lineno for node in nodes if isinstance(node.ctx, ast.Store) and 0 <= node.lineno - first < len(lines)]
     return failure.at(Position(file, min(found)) if found else None)
 
@@ -112,16 +112,9 @@ def _call_site(outline: _Outline, index: int) -> Position | None:
     return Position(launch.file, sites[earlier]) if len(sites) == outline.lines.count(line) else line
 
 
-def _tree(file: str) -> ast.Module:
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:  # it has changed since it ran
-        return ast.Module([], [])
-
-
 def _function_at(position: Position) -> ast.FunctionDef | None:
-    functions = [node for node in ast.walk(_tree(position.file)) if isinstance(node, ast.FunctionDef)]
-    return next((f for f in reversed(functions) if f.lineno <= position.line <= (f.end_lineno or 0)), None)
+    around = reversed(statements_at(read_tree(position.file), position.line))
+    return next((each for each in around if isinstance(each, ast.FunctionDef)), None)
 
 
 def _outline(kernel: Kernel) -> _Outline:

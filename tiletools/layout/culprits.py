@@ -6,7 +6,6 @@ The compiler's messages name few buffers and no lines, and its reasoning is not 
 from __future__ import annotations
 
 import ast
-import linecache
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from tiletools.core.failure import Failure, Stage
 from tiletools.core.ir import OPERATIONS, position_of, walk
 from tiletools.core.kernel import Kernel
 from tiletools.core.position import Position
+from tiletools.core.syntax import read_tree
 from tiletools.layout.arrays import LayoutArrays, evaluate_layout
 from tiletools.layout.compare import agree
 from tiletools.layout.edits import with_layouts, without
@@ -120,9 +120,7 @@ def annotation_of(buffer: Any) -> Position | None:
     position = position_of(buffer)
     if position is None:
         return None
-    calls = (
-        node for node in ast.walk(ast.parse("".join(linecache.getlines(position.file)))) if isinstance(node, ast.Call)
-    )
+    calls = (node for node in ast.walk(read_tree(position.file)) if isinstance(node, ast.Call))
     annotations = (call for call in calls if ast.unparse(call.func).endswith("annotate_layout"))
     keys = (key for call in annotations for node in ast.walk(call) if isinstance(node, ast.Dict) for key in node.keys)
     lines = [key.lineno for key in keys if isinstance(key, ast.Name) and key.id == buffer.name]

@@ -11,11 +11,10 @@ from typing import Any
 from tiletools.autodd.goal import Goal, error_text, prints
 from tiletools.autodd.gpu.judges import ScriptJudge
 from tiletools.autodd.gpu.record import Record
-from tiletools.autodd.survey import NothingToReduce
+from tiletools.autodd.survey import NothingToReduce, nothing_in
 from tiletools.check import gpu_for
 from tiletools.core.errors import ToolError
 from tiletools.core.failure import DEVICE_FAULT, Failure, Stage
-from tiletools.core.position import shown_path
 from tiletools.core.real_gpu import prepare_quick_builds
 from tiletools.core.real_gpu.sanitizer import TOOLS, locate_fault, sanitize
 from tiletools.core.request import Launching, Mode, Run
@@ -136,11 +135,8 @@ def _measured(observed: Observed, shown: list[bool]) -> Observed:
 
 def nothing_to_reduce(observed: Observed, text: str | None, sanitized: bool) -> NothingToReduce:
     """The error for a script whose real runs do not show what was asked for."""
-    run, gpus = observed.run, observed.judge.workers.gpus()
-    name = shown_path(run.request.script.path)
-    if run.failure:
-        return NothingToReduce(f"{name} fails, but neither its error nor its output has {text!r}", run)
-    message = f"{name} does not fail" + (f", and does not print {text!r}" if text else "")
-    message += f": its kernels ran {observed.runs} times" + (f" on the {gpus[0].name}" if gpus else "")
-    advice = "compute-sanitizer finds nothing" if sanitized else "--sanitize looks for races and bad accesses"
-    return NothingToReduce(f"{message}; {advice}" if gpus else message, run)
+    reason = f"its kernels ran {observed.runs} times"
+    if gpus := observed.judge.workers.gpus():
+        advice = "compute-sanitizer finds nothing" if sanitized else "--sanitize looks for races and bad accesses"
+        reason += f" on the {gpus[0].name}; {advice}"
+    return nothing_in(observed.run, text, reason)

@@ -21,6 +21,7 @@ from tiletools.core.failure import Failure
 from tiletools.core.kernel import Kernel
 from tiletools.core.request import Mode, Request
 from tiletools.core.run import run_script
+from tiletools.core.syntax import head, statements_at
 
 _SMALLEST_SIZE = 16
 
@@ -111,16 +112,12 @@ def _digest(kernel: Kernel) -> str:
 
 def _check_lines(text: str, failure: Failure | None) -> Iterator[str]:
     """The `assert` that failed, or the `if` that led to the `raise`, and the assignments that those read."""
-    nodes = [each for each in ast.walk(ast.parse(text)) if isinstance(each, ast.stmt)]
-    line = failure.line if failure and failure.line else 0
-    tests = [
-        each
-        for each in nodes
-        if isinstance(each, ast.Assert | ast.If) and each.lineno <= line <= (each.end_lineno or 0)
-    ]
+    tree = ast.parse(text)
+    around = statements_at(tree, failure.line if failure and failure.line else 0)
+    tests = [each for each in around if isinstance(each, ast.Assert | ast.If)]
     for test in tests[-1:]:
         read = {each.id for each in ast.walk(test.test) if isinstance(each, ast.Name)}
-        yield ast.unparse(test).partition("\n")[0]
-        for each in nodes:
+        yield head(test)
+        for each in ast.walk(tree):
             if isinstance(each, ast.Assign) and ast.unparse(each.targets[0]) in read and ".abs(" in ast.unparse(each):
                 yield ast.unparse(each)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from tiletools.core.compatibility import hook
 from tiletools.core.virtual_gpu.placeholder import placeholders_in
 from tiletools.core.virtual_gpu.reads import Reads
 from tiletools.core.virtual_gpu.storage import is_unreal, tensors_in
@@ -16,10 +17,8 @@ from tiletools.core.virtual_gpu.storage import is_unreal, tensors_in
 
 def install_comparisons(reads: Reads) -> None:
     """Replace PyTorch's and TileLang's. Shapes and dtypes are real, so they are still compared."""
-    import tilelang.utils.tensor
-
     torch.testing.assert_close = _lenient(torch.testing.assert_close, _differ_for_torch, None, reads)
-    strict = tilelang.utils.tensor.torch_assert_close
+    strict = hook("tilelang.utils.tensor:torch_assert_close")
     lenient = _lenient(strict, _differ_for_tilelang, True, reads)
     for name in ("tilelang.utils.tensor", "tilelang.utils", "tilelang.profiler", "tilelang.testing"):
         if getattr(sys.modules.get(name), "torch_assert_close", None) is strict:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from tiletools.core.arch import KIB, Arch
+from tiletools.core.compatibility import patch
 from tiletools.core.position import is_user_file
 from tiletools.core.virtual_gpu.placement import GPU, names_gpu
 from tiletools.core.virtual_gpu.reads import Reads
@@ -181,14 +182,10 @@ def _autocast_on_cpu() -> None:
 
 
 def _answer_tilelang(arch: Arch) -> None:
-    import tilelang.utils.device
-    from tilelang import tvm
-    from tilelang.carver.arch.driver import cuda_driver
-
+    patch("tilelang.utils.device:Event", lambda *args, **kwargs: torch.cuda.Event(*args, **kwargs))
     for name in ("tilelang.utils.device", "tilelang.profiler.bench", "tilelang.profiler.torch_bench"):
         if hasattr(sys.modules.get(name), "IS_CUDA"):
             vars(sys.modules[name])["IS_CUDA"] = True
-    tilelang.utils.device.Event = lambda *args, **kwargs: torch.cuda.Event(*args, **kwargs)
 
     # By their numbers in CUDA's cudaDeviceAttr.
     cuda_attributes = {
@@ -201,7 +198,10 @@ def _answer_tilelang(arch: Arch) -> None:
         97: arch.shared_per_block,
         108: _L2_BYTES * 3 // 4,
     }
-    cuda_driver.get_device_attribute = lambda attr, device_id=0: cuda_attributes.get(attr)
+    patch(
+        "tilelang.carver.arch.driver.cuda_driver:get_device_attribute",
+        lambda attr, device_id=0: cuda_attributes.get(attr),
+    )
 
     # By their numbers in TVM's DeviceAttrKind.
     tvm_attributes = {
@@ -218,11 +218,10 @@ def _answer_tilelang(arch: Arch) -> None:
         14: arch.memory_gib * KIB**3,
         15: arch.memory_gib * KIB**3,
     }
-    ask = tvm.runtime.Device._GetDeviceAttr
 
     def answer(device: object, kind: int, index: int, attribute: int) -> object:
         if kind != _DL_CUDA:
             return ask(device, kind, index, attribute)
         return tvm_attributes.get(attribute) if index == 0 else 0
 
-    tvm.runtime.Device._GetDeviceAttr = answer
+    ask = patch("tvm.runtime:Device._GetDeviceAttr", answer)

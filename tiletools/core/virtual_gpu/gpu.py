@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tiletools.core.arch import Arch
+from tiletools.core.compatibility import hook
 from tiletools.core.request import Stop
 from tiletools.core.virtual_gpu.comparisons import install_comparisons
 from tiletools.core.virtual_gpu.dependence import depends_on_unreal
@@ -33,9 +34,8 @@ from tiletools.core.virtual_gpu.timing import install_timing
 
 def warm_up() -> None:
     """Do once, before any fork, what each dry run would otherwise do again. It changes nothing."""
-    import tilelang.carver.arch.driver
-    import tilelang.profiler.bench  # noqa: F401
-
+    hook("tilelang.carver.arch.driver")
+    hook("tilelang.profiler.bench")
     torch.utils._device._device_constructors()
     with Placement(Reads()), Ops(Reads()):
         torch.zeros(1, device="cuda").add(1)

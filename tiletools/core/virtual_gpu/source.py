@@ -6,13 +6,12 @@ import ast
 import dis
 import functools
 import itertools
-import linecache
-import warnings
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tiletools.core.position import is_user_file
+from tiletools.core.syntax import read_tree
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = ast.Module | ast.ClassDef | Function
@@ -45,12 +44,7 @@ def user_frames(frame: FrameType | None) -> Iterator[FrameType]:
 @functools.cache
 def tree_of(file: str) -> ast.Module:
     """The syntax tree of a file as it was run, without guards."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python has shown them once
-            tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):  # the file has changed since it was imported
-        return ast.Module([], [])
+    tree = read_tree(file)
     _parents.update((child, node) for node in ast.walk(tree) for child in ast.iter_child_nodes(node))
     return tree
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tiletools.core.compatibility import patch
 from tiletools.core.virtual_gpu.device import Inert, returning
 from tiletools.core.virtual_gpu.placeholder import Lack, Placeholder
 from tiletools.core.virtual_gpu.reads import Reads
@@ -29,7 +30,6 @@ def bench_once(reads: Reads, function: Callable[[], object], quantiles: Sequence
 
 def install_timing(reads: Reads, lacks: list[Lack]) -> None:
     """Replace CUDA's events and graphs, PyTorch's profiler and TileLang's `do_bench`."""
-    import tilelang.profiler.bench
 
     class Event(Inert):
         replaces = torch.cuda.Event
@@ -50,4 +50,4 @@ def install_timing(reads: Reads, lacks: list[Lack]) -> None:
     torch.cuda.Event = torch.Event = Event
     torch.cuda.make_graphed_callables = lambda callables, *args, **options: callables
     torch.cuda.CUDAGraph, torch.cuda.graph = CudaGraph, Inert
-    tilelang.profiler.bench._do_bench_impl = do_bench
+    patch("tilelang.profiler.bench:_do_bench_impl", do_bench)
