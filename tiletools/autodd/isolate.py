@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tiletools.autodd.extract import Extraction, Inextricable
+from tiletools.autodd.extract import Extraction
+from tiletools.autodd.folding import Inextricable
 from tiletools.core.kernel import Kernel
 from tiletools.core.position import Position
 from tiletools.core.syntax import head
@@ -31,7 +32,9 @@ def isolate(definition: Definition, kernel: Kernel | None) -> list[Isolated]:
     forms = (_as_prim_func, _as_eager) if definition.eager else (_as_prim_func,)
     for form, exact in ((form, exact) for form in forms for exact in (False, True)):
         extraction = Extraction(definition.scope)
-        with contextlib.suppress(Inextricable, SyntaxError, RecursionError, OSError):
+        with contextlib.suppress(
+            Exception
+        ):  # it reads the script's objects, and the whole script can be reduced instead
             text = extraction.text(*form(extraction, definition, _options(kernel, exact=exact)))
             lines = {position: head(node) for position, node in extraction.lines.items()}
             found += [] if any(each.text == text for each in found) else [Isolated(text, lines)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
+from typing import TypeVar
 
 from tiletools.autodd import freeze, libraries, standalone
 from tiletools.autodd.canonical import canonical
@@ -18,6 +19,8 @@ from tiletools.core.errors import ToolError
 from tiletools.core.failure import Stage
 from tiletools.core.request import Mode
 from tiletools.core.workers import Limits, Runner
+
+Judging = TypeVar("Judging", Oracle, ScriptJudge)
 
 CANDIDATE_BYTES = 2 << 30
 _SHORTEST_HANG = 2.0
@@ -44,13 +47,11 @@ def oracle_for(found: Survey, options: Options, workers: Runner) -> Oracle:
 
 def shrink(search: Search, found: Survey, oracle: Oracle) -> bool:
     """Search, and say whether the result fails without our virtual GPU."""
-    script, failure, plain = found.run.request.script, found.goal.failure, oracle.plain()
-    for each in () if freeze.has_markers(script.text) else found.isolated:
-        text = canonical(each.text)
-        statement = each.lines.get(failure.position) if failure and failure.position else None
-        lines = [number for number, line in enumerate(text.split("\n"), 1) if line.strip() == statement]
-        if search.adopt(text, plain, max(lines, default=None), then=STAGES):
-            return True
+    script = found.run.request.script
+    if _shrink_kernel(search, found, oracle.plain()):
+        return True
+    if _shrink_kernel(search, found, _bare(oracle)):  # it asks about the device
+        return _free_of_gpu(search, found, oracle)
     with libraries.preloaded(oracle.workers, found.libraries) as workers:
         if workers and search.adopt(canonical(script.text), quicker := replace(oracle, workers=workers)):
             stands_alone, last = _shrink_in_place(search, found, quicker), search.judge
@@ -60,8 +61,25 @@ def shrink(search: Search, found: Survey, oracle: Oracle) -> bool:
     return _shrink_in_place(search, found, oracle)
 
 
+def _shrink_kernel(search: Search, found: Survey, oracle: Oracle) -> bool:
+    """Search from the failing kernel alone, if that shows the failure."""
+    failure = found.goal.failure
+    for each in () if freeze.has_markers(found.run.request.script.text) else found.isolated:
+        text = canonical(each.text)
+        statement = each.lines.get(failure.position) if failure and failure.position else None
+        lines = [number for number, line in enumerate(text.split("\n"), 1) if line.strip() == statement]
+        if search.adopt(text, oracle, max(lines, default=None), then=STAGES):
+            return True
+    return False
+
+
 def _shrink_in_place(search: Search, found: Survey, oracle: Oracle) -> bool:
     gather(search, found, oracle)
+    return _free_of_gpu(search, found, oracle)
+
+
+def _free_of_gpu(search: Search, found: Survey, oracle: Oracle) -> bool:
+    """Go on searching, under plain Python as soon as a form of the text fails there, and say whether one has."""
     plain = oracle.plain()
     arch = oracle.request.arch or found.run.ending.arch
     for stages in ((), SCRIPT_STAGES, STAGES):
@@ -77,7 +95,13 @@ def _shrink_in_place(search: Search, found: Survey, oracle: Oracle) -> bool:
     return search.judge is plain
 
 
-def gather(search: Search, found: Survey, oracle: Oracle | ScriptJudge) -> None:
+def _bare(oracle: Judging) -> Judging:
+    """The judge of a file that takes nothing from the command line."""
+    script = replace(oracle.request.script, args=(), test=None)
+    return replace(oracle, request=replace(oracle.request, script=script, calls=()))
+
+
+def gather(search: Search, found: Survey, oracle: Judging) -> None:
     """Start from the whole script, with its sibling modules, its arguments and its test's name written into it."""
     script, request = found.run.request.script, oracle.request
     if not search.adopt(canonical(script.text), oracle):
@@ -85,7 +109,7 @@ def gather(search: Search, found: Survey, oracle: Oracle | ScriptJudge) -> None:
     if modules := {name: path for name, path in found.run.ending.modules.items() if path != str(script.path)}:
         with contextlib.suppress(SyntaxError):  # a module is used as a value
             search.adopt(standalone.bundled(search.text, modules))
-    bare = replace(oracle, request=replace(request, script=replace(script, args=(), test=None), calls=()))
+    bare = _bare(oracle)
     text = search.text + "".join(f"{call}\n" for call in request.calls)
     if script.test or script.holds_only_tests or found.test_call:
         forms = list(standalone.with_test_calls(text, found.test_call, script.test))
