@@ -2,7 +2,7 @@
 
     python benchmarks/autodd.py peer [--lanes N] [--cutoff SECONDS] [NAME ...]
     python benchmarks/autodd.py ours [--lanes N] [NAME ...]
-    python benchmarks/autodd.py jobs NAME
+    python benchmarks/autodd.py jobs [--jobs N,N,...] [NAME ...]
     python benchmarks/autodd.py growth
 
 Each reduction is a new process with two jobs on two cores of its own; `--lanes` runs several at a time. TileLang's
@@ -125,14 +125,15 @@ def search_seconds(script: Path, arch: str, jobs: int) -> tuple[float, float, fl
     return marks[0].seconds, confirming - marks[0].seconds, result.seconds, result.text
 
 
-def scaling(name: str) -> None:
-    script, arch = BUGS / CASES[name]["file"], CASES[name]["arch"]
-    search_seconds(BUGS / "minima" / "logit_penalties.py", arch, 2)
-    runs = {jobs: search_seconds(script, arch, jobs) for jobs in (1, 2, 4, 8)}
-    print("| jobs | search | speed-up |\n| --- | --- | --- |")
-    for jobs, (_, seconds, _, _) in runs.items():
-        print(f"| {jobs} | {seconds:.1f} s | {runs[1][1] / seconds:.1f} |")
-    print(f"\ndistinct results: {len({each[3] for each in runs.values()})}")
+def scaling(names: list[str], counts: list[int]) -> None:
+    """The search alone, with each number of jobs. The speed-up is that of the last."""
+    search_seconds(BUGS / "minima" / "logit_penalties.py", "sm_80", 2)
+    print(f"| script | {' | '.join(f'-j {jobs}' for jobs in counts)} | speed-up | distinct results |")
+    print("| --- " * (len(counts) + 3) + "|")
+    for name in names:
+        runs = [search_seconds(BUGS / CASES[name]["file"], CASES[name]["arch"], jobs) for jobs in counts]
+        seconds = " | ".join(f"{each[1]:.1f} s" for each in runs)
+        print(f"| {name} | {seconds} | {runs[0][1] / runs[-1][1]:.1f} | {len({each[3] for each in runs})} |")
 
 
 def padded(lines: int) -> str:
@@ -163,11 +164,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--lanes", type=int, default=1)
     parser.add_argument("--cutoff", type=float, default=600)
+    parser.add_argument("--jobs", default="1,2,4,8")
     args = parser.parse_intermixed_args()
     if args.what == "growth":
         growth()
     elif args.what == "jobs":
-        scaling(args.names[0])
+        scaling(args.names or list(CASES), [int(each) for each in args.jobs.split(",")])
     else:
         compare(args.names or list(CASES), args.lanes, args.cutoff if args.what == "peer" else None)
 

@@ -159,6 +159,17 @@ def kernel(body, parameters="A: T.Tensor((64, 32), 'float16')", grid="1", axes="
         ("merge_parameters", "def g(a, b):\n    h(a, b)\ng(k(), k())", "def g(a):\n    h(a, a)\ng(k())"),
         ("drop_last_bindings", "acc = 0\nacc = g(acc)", "acc = 0\ng(acc)"),
         ("simplify_expressions", "g().asm['ptx']", "g()"),
+        ("unname_dtypes", "a = T.alloc_shared((8,), dtype='int8')", "a = T.alloc_shared((8,), 'int8')"),
+        (
+            "drop_transpositions",
+            kernel("T.gemm(x, A, y, transpose_B=True)"),
+            kernel("T.gemm(x, A, y)", "A: T.Tensor((32, 64), 'float16')"),
+        ),
+        (
+            "empty_special_loops",
+            kernel("g()\nfor k in T.Pipelined(2, order=[0]):\n    h()"),
+            kernel("for k in T.Pipelined(2, order=[0]):\n    pass"),
+        ),
         ("unwrap_contexts", "try:\n    g()\nexcept E:\n    h()\nfinally:\n    k()", "g()"),
         ("plain_loops", "for k in T.Pipelined(8, num_stages=2):\n    g(k)", "for k in T.serial(8):\n    g(k)"),
         ("shrink_grids", kernel("A[x, y] = 1", grid="4, 2", axes=" as (x, y)"), kernel("A[0, 0] = 1")),
@@ -172,5 +183,6 @@ def kernel(body, parameters="A: T.Tensor((64, 32), 'float16')", grid="1", axes="
 )
 def test_a_rewrite_offers(name, before, after):
     program = Program(canonical(before))
-    merged = (edits.extend(program, [], [edit], orphans=True) for edit in REWRITES[name].edits(program) if edit)
+    rewrite = REWRITES[name]
+    merged = (edits.extend(program, [], [edit], orphans=rewrite.orphans) for edit in rewrite.edits(program) if edit)
     assert canonical(after) in [edits.apply(program, patches) for patches in merged]

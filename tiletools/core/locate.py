@@ -22,6 +22,7 @@ from tiletools.core.syntax import read_tree, statements_at
 from tiletools.core.workers import Limits, Runner, shared_workers
 
 _LIMITS = Limits(seconds=30)
+_STRETCH = 4
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def _blame(outline: _Outline, failure: Failure, fails: Callable[[Collection[int]
     users = [index for index in suspects if outline.buffers[index] & failure.user_names]
     if 0 < len(users) < len(suspects) and fails(users):  # the buffers in the message are enough, and compile sooner
         suspects = users
+    suspects = _short_stretch(suspects, fails) or suspects
 
     def needed(index: int) -> bool:
         return not fails([other for other in suspects if other != index])
@@ -97,6 +99,17 @@ def _blame(outline: _Outline, failure: Failure, fails: Callable[[Collection[int]
         if not fails([index for index in suspects if name not in outline.buffers[index]]):
             return outline.allocations[name]
     return outline.lines[start[-1]]
+
+
+def _short_stretch(suspects: list[int], fails: Callable[[Collection[int]], bool]) -> list[int] | None:
+    """In a long kernel, the first few neighbours that fail alone and also after all that comes before them.
+
+    Such a kernel can take ten seconds when its fault is left out, and a bisection would wait for that several times.
+    """
+    for end in range(_STRETCH, len(suspects) + _STRETCH, _STRETCH) if len(suspects) > 4 * _STRETCH else ():
+        if fails(stretch := suspects[end - _STRETCH : end]):
+            return stretch if end == _STRETCH or fails(suspects[:end]) else None
+    return None
 
 
 def _call_site(outline: _Outline, index: int) -> Position | None:

@@ -40,6 +40,7 @@ STAGES = (
         Rewrite(buffers.copy_whole_buffers, chance=0.9),
         Rewrite(items.split_assignments, chance=0.9),
         Rewrite(constants.fold_constants, groups=1, chance=0.9),
+        Rewrite(items.unname_dtypes, groups=1, chance=0.9),
     ),
     (
         Rewrite(statements.delete_blocks),
@@ -63,6 +64,8 @@ STAGES = (
         Rewrite(buffers.merge_buffers, retry=True),
         Rewrite(parameters.merge_parameters),
         Rewrite(buffers.drop_dimensions, chance=0.5),
+        Rewrite(buffers.drop_transpositions, chance=0.5),
+        Rewrite(statements.empty_special_loops, orphans=False),
         Rewrite(buffers.use_shared_memory),
         Rewrite(buffers.use_scalars, chance=0.5),
         Rewrite(axes.drop_loop_axes, chance=0.5),

@@ -91,6 +91,20 @@ def _without_dimension(program: Program, buffer: Buffer, axis: int) -> Iterator[
             yield program.delete(access.slice[axis])
 
 
+def drop_transpositions(program: Program) -> Iterator[Edit]:
+    """Let a GEMM take an operand as it is, with the sides of that tile swapped."""
+    tiles = {buffer.variable: buffer for buffer in dialect.buffers(program) if len(buffer.sizes) == 2}
+    for option in program.find(cst.Arg):
+        if option.keyword and option.keyword.value in ("transpose_A", "transpose_B"):
+            call = program.parent(option)
+            operands = dialect.positional(call)[:2] if isinstance(call, cst.Call) else []
+            for operand in operands[:1] if option.keyword.value == "transpose_A" else operands[1:]:
+                if (variable := program.variable(operand.value)) in tiles:
+                    rows, columns = (each.value for each in tiles[variable].sizes)
+                    swapped = program.replace(rows, program.code(columns)), program.replace(columns, program.code(rows))
+                    yield (program.delete(option), *swapped)
+
+
 def use_shared_memory(program: Program) -> Iterator[Edit]:
     """Keep tiles in shared memory, where no other statement has to give them a layout."""
     calls = (each for each in program.find(cst.Call) if dialect.operator(program, each) == "alloc_fragment")

@@ -22,6 +22,14 @@ def drop_keywords(program: Program) -> Iterator[Edit]:
             yield (program.delete(argument),)
 
 
+def unname_dtypes(program: Program) -> Iterator[Edit]:
+    """Write a buffer's data type after its shape, without `dtype=`."""
+    for call in program.find(cst.Call):
+        for argument in call.args[1:2] if dialect.declares_buffer(program, call) else ():
+            if argument.keyword and argument.keyword.value == "dtype":
+                yield (Patch(program.span(argument.keyword)[0], program.span(argument.equal)[1], ""),)  # type: ignore[arg-type]
+
+
 def drop_arguments(program: Program) -> Iterator[Edit]:
     """Leave out a positional argument. TileLang's operators need theirs, but for a last one that is a constant."""
     for call in program.find(cst.Call):

@@ -66,6 +66,14 @@ def keep_the_slice(program: Program) -> Iterator[Edit]:
     yield tuple(program.delete(each) for each in others if each not in feeding)
 
 
+def empty_special_loops(program: Program) -> Iterator[Edit]:
+    """Keep of a kernel only the header of a loop that has options, which may be what fails."""
+    for loop in program.find(cst.For):
+        launches = [each for each in program.ancestors(loop) if isinstance(each, cst.With)]
+        if launches and isinstance(loop.iter, cst.Call) and any(each.keyword for each in loop.iter.args):
+            yield tuple(program.delete(each) for each in _effects(program) if program.contains(launches[-1], each))
+
+
 def delete_blocks(program: Program) -> Iterator[Edit]:
     """Delete a whole compound statement, or one of its later clauses."""
     for statement in program.statements:
