@@ -92,6 +92,9 @@ def compare(names: list[str], lanes: int, cutoff: float | None) -> None:
     for lane in range(lanes):
         free.put(cores[2 * lane : 2 * lane + 2])
 
+    first = CASES[names[0]]
+    ours(BUGS / first["file"], first, cores[:2])  # not counted: a new machine has yet to read PyTorch from its disk
+
     def both(name: str) -> tuple[Figures, Figures | None, int]:
         case, lane = CASES[name], free.get()
         try:

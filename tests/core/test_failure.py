@@ -1,6 +1,10 @@
 import pytest
 
 from tiletools.core.failure import Failure, Stage
+from tiletools.core.lowering import lower
+from tiletools.core.request import Request
+from tiletools.core.run import run_script
+from tiletools.core.script import load_script
 
 
 def failure(message, *names):
@@ -25,3 +29,11 @@ def test_the_signature_leaves_out_what_a_reduction_changes(first, second, same):
 def test_the_cause_comes_first_where_triton_begins_with_a_place():
     shown = failure("at 4:4:\ndef f():\n  a = 1\n  x = y\n  ^\nwrong type")
     assert (shown.summary, shown.lines) == ("InternalError: wrong type", ["wrong type", "  x = y", "  ^"])
+
+
+def test_a_cpp_error_has_one_origin_with_and_without_its_stack(bugs, python):
+    script = bugs / "minima" / "expert_remap.py"
+    in_worker = run_script(Request(load_script(script), locate=False), lambda kernel: lower(kernel) and None).failure
+    program = "import runpy, sys\nfrom tiletools.core.diagnose import diagnose\ntry: runpy.run_path(sys.argv[1])\n"
+    plain = python("-c", f"{program}except Exception as error: print(diagnose(error).origin)", script)
+    assert in_worker.origin == plain.stdout.split()[-1] == "codegen_cuda.cc"

@@ -34,7 +34,7 @@ class FreshPython:
             [
                 sys.executable,
                 Path(__file__).with_name("fresh.py"),
-                guard.__file__,
+                os.path.dirname(guard.__file__),
                 str(theirs),
                 *["tilelang"] * preload,
             ],

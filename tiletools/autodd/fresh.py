@@ -1,6 +1,6 @@
 """A new interpreter that runs one program, with nothing of tiletools but the guard. `confirm` starts this file.
 
-Its arguments are the guard's file, a pipe that closes when the caller is done or dead, and modules to import while it
+Its arguments are the guard's folder, a pipe that closes when the caller is done or dead, and modules to import while it
 waits for the program on stdin.
 """
 
@@ -26,8 +26,7 @@ def _run(scratch: str) -> int:
     for module in sys.argv[3:]:
         importlib.import_module(module)
     if "tvm" in sys.modules:
-        with contextlib.suppress(Exception):  # the first C++ error takes half a second to read the libraries' symbols
-            sys.modules["tvm"].tirx.IntImm("uint8", -1)
+        runpy.run_path(os.path.join(sys.argv[1], "backtraces.py"))["skip_cpp_stacks"]()
     gc.freeze()
     gc.enable()
     name, text = json.loads(sys.stdin.readline())
@@ -35,7 +34,7 @@ def _run(scratch: str) -> int:
     path = os.path.join(scratch, name)
     with open(path, "w", encoding="utf-8") as file:
         file.write(text)
-    runpy.run_path(sys.argv[1])["guard"](scratch)
+    runpy.run_path(os.path.join(sys.argv[1], "guard.py"))["guard"](scratch)
     sys.argv = [path]
     try:
         runpy.run_path(path, run_name="__main__")

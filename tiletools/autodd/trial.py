@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import tempfile
@@ -35,7 +34,6 @@ class Compiling:
 def warm_up() -> None:
     """In the fork server: pay once what each candidate would pay again."""
     import tilelang.language as T
-    import tvm
 
     from tiletools.autodd import survey  # noqa: F401
 
@@ -44,8 +42,6 @@ def warm_up() -> None:
             T.reduce_sum(T.alloc_shared((1, 1), "float32"), T.alloc_shared((1,), "float32"))
 
     store.prepare_quick_builds()
-    with contextlib.suppress(Exception):  # the first C++ error reads the libraries' symbols, for half a second
-        tvm.tirx.IntImm("uint8", -1)
     lower(Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"}))  # it fills Python's caches
 
 

@@ -9,6 +9,7 @@ import re
 from importlib import metadata
 from typing import Any
 
+from tiletools.core.backtraces import skip_cpp_stacks
 from tiletools.core.errors import ToolError
 
 OLDEST = (0, 1, 16)
@@ -76,6 +77,7 @@ def load_tilelang() -> None:
     if not os.environ.get("CUDA_HOME") and (home := cuda_home()):
         os.environ["CUDA_HOME"] = str(home)
     require_tilelang()
+    skip_cpp_stacks()
     from tiletools.core import execute, spans, virtual_gpu  # noqa: F401 - imported here once, not in each worker
 
     spans.keep_user_lines()

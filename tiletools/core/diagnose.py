@@ -38,7 +38,7 @@ def diagnose(error: BaseException, stage: Stage | None = None) -> Failure:
     if not message and raised:  # only its text tells one bare `assert` from another
         message = "".join(map(head, statements_at(read_tree(raised[0].file), raised[0].line)[-1:]))
     kind: FailureType = "memory" if isinstance(error, MemoryError) else "exception"
-    failure = Failure(stage, kind, type(error).__name__, message, origin=_origin(places))
+    failure = Failure(stage, kind, type(error).__name__, message, origin=_fatal_file(error) or _origin(places))
     return failure.at(positions[0] if positions else None)
 
 
@@ -53,6 +53,13 @@ def _text(error: BaseException) -> str:
         return str(error)
     except Exception as unprintable:
         return f"(its str() raised {type(unprintable).__name__})"
+
+
+def _fatal_file(error: BaseException) -> str:
+    """The C++ file of a `LOG(FATAL)`. That names no function, and so is missing from the traceback."""
+    stack = getattr(getattr(error, "__tvm_ffi_error__", None), "backtrace", "")
+    found = re.match(r' *File "(.*)", line \d+, in $', stack, re.MULTILINE)
+    return os.path.basename(found[1]) if found else ""
 
 
 def _origin(places: list[tuple[str, str]]) -> str:

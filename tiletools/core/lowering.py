@@ -111,7 +111,7 @@ class _Lookout(PassObserver):
 
 @functools.cache
 def _allow_giving_up() -> None:
-    """Raise between two passes: an exception from an observer would cross C++, which takes a slow backtrace."""
+    """Raise between two passes: an exception from an observer would have to cross C++."""
 
     def call(self: Any, module: Any) -> Any:
         if _Lookout.past:
