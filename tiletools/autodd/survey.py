@@ -85,6 +85,7 @@ def survey(
                 )
 
         run = start(request, _cuda_of, on_event=check_syntax, on_output=echo)
+        located = {run.failure: _located(run, run.failure, workers)}  # it need not wait for the checks
         suspects = [index for index, check in checks.items() if check.result().failure]
     ended, fully = run, False
     if (ending := run.ending).placeholders and not run.kernels and not run.failure and not _is_for_a_gpu(request):
@@ -95,13 +96,15 @@ def survey(
         elif text and run.kernels and not _goal_in(run, text) and "except" in request.script.text:
             run, fully = start(request, trial.compile_fully), True
     goal = _goal_in(run, text)
+    failure = goal.failure if goal else run.failure
+    placed = located.get(failure) or _located(run, failure, workers)
     if goal is None:
-        raise _nothing(replace(run, failure=_located(run, run.failure, workers)), text)
-    failure, remains = goal.failure, run.ending.value if goal.failure is run.failure else None
+        raise _nothing(replace(run, failure=placed), text)
+    remains = run.ending.value if failure is run.failure else None
     if remains is None and failure and failure.kernel_index is not None and not goal.printed:
         remains = _isolate_again(run.request, failure.kernel_index, limits, workers)
     remains = remains or _Remains()
-    goal = replace(goal, failure=_located(run, failure, workers))
+    goal = replace(goal, failure=placed)
     used, caught = ended.ending.value or _Remains(), failure is not run.failure
     isolated = [] if goal.printed else remains.isolated
     return Survey(
