@@ -159,6 +159,11 @@ def kernel(body, parameters="A: T.Tensor((64, 32), 'float16')", grid="1", axes="
         ("merge_parameters", "def g(a, b):\n    h(a, b)\ng(k(), k())", "def g(a):\n    h(a, a)\ng(k())"),
         ("drop_last_bindings", "acc = 0\nacc = g(acc)", "acc = 0\ng(acc)"),
         ("simplify_expressions", "g().asm['ptx']", "g()"),
+        (
+            "allocate_views",
+            kernel("v = T.reshape(A, (2, 1024))\ng(v)"),
+            kernel("v = T.alloc_shared((2, 1024), 'float16')\ng(v)", ""),
+        ),
         ("unname_dtypes", "a = T.alloc_shared((8,), dtype='int8')", "a = T.alloc_shared((8,), 'int8')"),
         (
             "drop_transpositions",

@@ -37,6 +37,18 @@ def copy_whole_buffers(program: Program) -> Iterator[Edit]:
                 yield (reshaped, *(_unindexed(program, each) for each in regions))
 
 
+def allocate_views(program: Program) -> Iterator[Edit]:
+    """Declare a buffer of its own in place of a reshaped view of another."""
+    known = {buffer.variable: buffer for buffer in dialect.buffers(program)}
+    for call in program.find(cst.Call):
+        is_view = dialect.operator(program, call) in ("reshape", "view") and len(call.args) == 2
+        if is_view and (source := program.variable(call.args[0].value)) in known:
+            shape = known[source].shape
+            declaration = program.parent(program.parent(shape))
+            text = program.code(declaration).replace(program.code(shape), program.code(call.args[1].value), 1)
+            yield (program.replace(call, re.sub(r"\.(Tensor|Buffer|empty)\(", ".alloc_shared(", text, count=1)),)
+
+
 def drop_regions(program: Program) -> Iterator[Edit]:
     """Give a tile operation a whole buffer in place of a part of it."""
     for buffer in dialect.buffers(program):
