@@ -76,10 +76,13 @@ def test_the_steps_are_the_same_for_any_number_of_jobs(operators):
     text, histories = canonical((operators / "rms_norm.py").read_text()), []
     for jobs in (1, 8):
         with ThreadPoolExecutor(jobs) as pool:
-            search = Search(Arbitrary(text), pool, jobs, lambda _: None)
+            histories.append([])
+            search = Search(
+                Arbitrary(text), pool, jobs, lambda s: histories[-1].append((s.text, s.candidates, s.rewrite))
+            )
             search.adopt(text, then=STAGES)
-        histories.append((search.history, search.candidates))
     assert histories[0] == histories[1]
+    assert len({rewrite for _, _, rewrite in histories[0]}) > 3
 
 
 class Slow:

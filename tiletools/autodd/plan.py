@@ -80,7 +80,8 @@ class Plan:
     @property
     def rewrite(self) -> str:
         """The name of the rewrite that leads the window."""
-        return next((group.rewrite.name for group in self._window.values()), "")
+        first = next(self.questions(), None)
+        return self._window[first.text].rewrite.name if first and not first.observes else ""
 
     def guesses(self, question: Question) -> list[tuple[float, Any]]:
         """The answers that a question may get, each with its chance."""

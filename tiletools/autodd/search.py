@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from tiletools.core.failure import Failure
 
 Stages = Sequence[Sequence[Rewrite]]
 
-_KEPT_PARSES = 32
+_KEPT_PARSES = 12
 
 
 class Search:
@@ -66,7 +66,7 @@ class Search:
             for answers, plan in steps:
                 self._advance(answers, plan)
 
-    def _follow(self, first: Step, judge: Judge) -> Any:
+    def _follow(self, first: Step, judge: Judge) -> Generator[tuple[dict[Question, Any], Plan], None, None]:
         with contextlib.closing(self._lookahead(judge).follow(first)) as steps:
             for answers, step in steps:
                 self._asked.update((judge, each.text) for each in answers if not each.observes)

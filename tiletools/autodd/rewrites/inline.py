@@ -19,7 +19,9 @@ def inline_variables(program: Program) -> Iterator[Edit]:
         match program.parent(program.parent(variable.bindings[0])):
             case cst.Assign(targets=[cst.AssignTarget(target=cst.Name())], value=value) if len(variable.bindings) == 1:
                 operator = dialect.operator(program, value)
-                is_buffer = dialect.declares_buffer(program, value) or operator.startswith(("alloc_", "reshape", "view"))
+                is_buffer = dialect.declares_buffer(program, value) or operator.startswith(
+                    ("alloc_", "reshape", "view")
+                )
                 repeatable = len(variable.uses) == 1 or not program.find(cst.Call, value)
                 if variable.uses and repeatable and not is_buffer:
                     uses = (program.replace(use, f"({program.code(value)})") for use in variable.uses)
