@@ -167,6 +167,20 @@ def kernel(body, parameters="A: T.Tensor((64, 32), 'float16')", grid="1", axes="
             kernel("v = T.reshape(A, (2, 1024))\ng(v)"),
             kernel("v = T.alloc_shared((2, 1024), 'float16')\ng(v)", ""),
         ),
+        ("fold_constants", "g(f'norm{0}')", "g('norm0')"),
+        ("unwrap_loops", "for k, v in {'a': 1}.items():\n    g(v)", "k, v = 'a', 1\ng(v)"),
+        ("keep_operands", "x[0] = T.call_extern('int32', 'f')", "T.call_extern('int32', 'f')"),
+        (
+            "inline_functions",
+            "class C:\n  def m(self):\n    g(self.x)\nc = C()\nc.m()",
+            "class C: pass\nc = C()\ng(c.x)",
+        ),
+        (
+            "inline_functions",
+            "class C:\n  def __init__(self, x):\n    self.x = x\ng(C(1))",
+            "class C: pass\nself = C()\nself.x = 1\ng(self)",
+        ),
+        ("unpack_objects", "class C: pass\nc = C()\nc.x = 1\ng(c.x)", "x = 1\ng(x)"),
         ("unname_dtypes", "a = T.alloc_shared((8,), dtype='int8')", "a = T.alloc_shared((8,), 'int8')"),
         (
             "drop_transpositions",

@@ -105,8 +105,8 @@ def _show_progress(reducer: Reducer, best: Reduction, update: Callable[[str], No
             terminal.show_failure(best.failure)
             if best.failure.type == "timeout":
                 terminal.say("This is taken for a hang. If it is only slow, stop now and raise --timeout.", "yellow")
-    rate = f"{best.candidates} candidates, {best.candidates / max(best.seconds, 0.1):.1f}/s"
-    update(f"{best.tokens_after} of {best.tokens_before} tokens | {rate} | {best.rewrite}")
+    rate = f"candidates: {best.candidates}, {best.candidates / max(best.seconds, 0.1):.1f}/s"
+    update(" | ".join(filter(None, (f"{best.tokens_after} tokens left", rate, best.rewrite))))
 
 
 def _show(best: Reduction) -> None:
@@ -121,5 +121,7 @@ def _show(best: Reduction) -> None:
         terminal.say(f"Confirmed in a fresh interpreter: `{command}` gives the same failure.", stderr=False)
     for each in best.archs:
         terminal.say(str(each), "" if each.same else "yellow", stderr=False)
+    if not all(each.same for each in best.archs):
+        terminal.warn("the reproducer may have the same error for another cause; read it before you file it")
     for note in best.notes:
         terminal.warn(note)

@@ -60,6 +60,7 @@ STAGES = (
         Rewrite(items.drop_arguments),
         Rewrite(items.drop_elements, groups=8, chance=0.5),
         Rewrite(inline.inline_variables, chance=0.7),
+        Rewrite(inline.unpack_objects, chance=0.7),
     ),
     (
         Rewrite(statements.delete_with_users),

@@ -14,14 +14,27 @@ def unwrap_loops(program: Program) -> Iterator[Edit]:
     """Run a loop's body once, with its variables at zero or at their first value."""
     for loop in program.find(cst.For):
         once = program.rehead(loop, "if True:")
-        if isinstance(loop.iter, cst.List | cst.Tuple):
-            indent = " " * (once.start - program.line_span(program.line_of(once.start))[0])
-            for element in loop.iter.elements[:8]:
-                yield (once._replace(text=f"{program.code(loop.target)} = {program.code(element)}\n{indent}if True:"),)
+        indent = " " * (once.start - program.line_span(program.line_of(once.start))[0])
+        for item in _items(program, loop.iter)[:8]:
+            yield (once._replace(text=f"{program.code(loop.target)} = {item}\n{indent}if True:"),)
         uses = [use for name in program.find(cst.Name, loop.target) for use in program.uses(name, loop.body)]
         yield (once, *(program.replace(use, "0") for use in uses))
     for endless in program.find(cst.While):
         yield (program.rehead(endless, "if True:"),)
+
+
+def _items(program: Program, iterable: cst.CSTNode) -> list[str]:
+    """What a loop gets from a collection that is written out."""
+    match iterable:
+        case cst.List() | cst.Tuple():
+            return [f"({program.code(each.value)})" for each in iterable.elements if isinstance(each, cst.Element)]
+        case cst.Call(func=cst.Attribute(value=cst.Dict() as table, attr=cst.Name(value="items" | "values" as part))):
+            entries = [each for each in table.elements if isinstance(each, cst.DictElement)]
+            return [
+                f"({program.code(each.key)}), " * (part == "items") + f"({program.code(each.value)})"
+                for each in entries
+            ]
+    return []
 
 
 def unwrap_comprehensions(program: Program) -> Iterator[Edit]:

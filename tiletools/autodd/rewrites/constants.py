@@ -22,7 +22,7 @@ def fold_constants(program: Program) -> Iterator[Edit]:
             is_dtype = program.code(node.value) == dialect.alias(program) and _DTYPE.fullmatch(node.attr.value)
             if is_dtype and isinstance(parent, cst.Arg):
                 yield (program.replace(node, repr(node.attr.value)),)
-        elif not isinstance(node, cst.Name | cst.BaseNumber | cst.BaseString | cst.Tuple | cst.List | cst.Dict):
+        elif not isinstance(node, cst.Name | cst.BaseNumber | cst.SimpleString | cst.Tuple | cst.List | cst.Dict):
             value = fold(program.code(node), dialect.alias(program))
             if value is not None:
                 yield (program.replace(node, f"({value})"),)

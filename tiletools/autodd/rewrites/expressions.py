@@ -132,5 +132,5 @@ def keep_operands(program: Program) -> Iterator[Edit]:
                 pass
             case _:
                 continue
-        if program.line_of(program.span(line)[0]) == program.line:
+        if program.line_of(program.span(line)[0]) == program.line or "extern" in dialect.operator(program, value):
             yield program.hoist(line, value)

@@ -28,8 +28,19 @@ def inline_variables(program: Program) -> Iterator[Edit]:
                     yield (program.delete(program.statement(value)), *uses)
 
 
+def unpack_objects(program: Program) -> Iterator[Edit]:
+    """Turn the attributes of an object that only holds them into variables."""
+    taken = {variable.name for variable in program.variables}
+    for variable in program.variables:
+        lookups = [each for each in map(program.parent, variable.uses) if isinstance(each, cst.Attribute)]
+        stored = {each.attr.value for each in lookups if isinstance(program.parent(each), cst.AssignTarget)}
+        only_holds = len(lookups) == len(variable.uses) and stored == {each.attr.value for each in lookups}
+        if only_holds and stored.isdisjoint(taken) and isinstance(variable.bindings[0], cst.Name):
+            yield tuple(program.replace(each, each.attr.value) for each in lookups)
+
+
 def inline_functions(program: Program) -> Iterator[Edit]:
-    """Write the body of a function, a macro or a factory of kernels where it is called."""
+    """Write the body of a function, a method, a macro or a factory of kernels where it is called."""
     for function in program.find(cst.FunctionDef):
         decorators = [each.decorator for each in function.decorators]
         names = [program.code(each.func if isinstance(each, cst.Call) else each) for each in decorators]
@@ -52,6 +63,11 @@ def _inlined(program: Program, function: cst.FunctionDef, call: cst.Call) -> Edi
     for parameter in program.find(cst.Param, function.params):
         argument = argument_for(program, function, parameter, call)
         value = argument.value if argument else parameter.default
+        if parameter.name.value == "self" and function.name.value == "__init__":
+            lines.append(f"self = {program.code(call.func)}()")
+            continue
+        if parameter.name.value == "self" and isinstance(call.func, cst.Attribute):
+            value = call.func.value
         variable = program.variable(parameter)
         if variable is None or (value is None and variable.uses):
             return ()
@@ -66,7 +82,8 @@ def _inlined(program: Program, function: cst.FunctionDef, call: cst.Call) -> Edi
         return patched(program.text, merge(p for p in patches if start <= p.start and p.end <= end) or [], start, end)
 
     lines += [textwrap.dedent(text(each, whole_lines=True)) for each in (body if returns else statements)]
-    result = f"({text(returns[0].value)})" if returns and returns[0].value else "None"
+    nothing = "self" if function.name.value == "__init__" else "None"
+    result = f"({text(returns[0].value)})" if returns and returns[0].value else nothing
     for decorator in function.decorators:
         if "jit" in program.code(decorator):
             options = [program.code(each).rstrip(", ") for each in getattr(decorator.decorator, "args", ())]
