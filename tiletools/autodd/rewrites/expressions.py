@@ -88,7 +88,7 @@ def simplify_expressions(program: Program) -> Iterator[Edit]:
             yield (program.replace(node, _STATIC_SIZE),)
         elif isinstance(node, cst.FormattedString):
             yield (program.replace(node, repr("".join(getattr(each, "value", "") for each in node.parts))),)
-        elif operator == "Kernel" or operator in dialect.LOOPS or _is_divisor(parent, node):
+        elif operator == "Kernel" or operator in dialect.LOOPS or (in_kernel and _is_divisor(parent, node)):
             yield (program.replace(node, "1"),)
             yield (program.replace(node, "2"),)
         elif isinstance(parent, cst.Attribute):
