@@ -32,9 +32,8 @@ def isolate(definition: Definition, kernel: Kernel | None) -> list[Isolated]:
     forms = (_as_prim_func, _as_eager) if definition.eager else (_as_prim_func,)
     for form, exact in ((form, exact) for form in forms for exact in (False, True)):
         extraction = Extraction(definition.scope)
-        with contextlib.suppress(
-            Exception
-        ):  # it reads the script's objects, and the whole script can be reduced instead
+        # This reads the script's objects, which may raise anything. The whole script is then reduced instead.
+        with contextlib.suppress(Exception):
             text = extraction.text(*form(extraction, definition, _options(kernel, exact=exact)))
             lines = {position: head(node) for position, node in extraction.lines.items()}
             found += [] if any(each.text == text for each in found) else [Isolated(text, lines)]

@@ -14,7 +14,7 @@ from tiletools.core.errors import ToolError
 from tiletools.core.position import is_user_file
 from tiletools.core.workers import Runner, Workers
 
-_FEW = 20  # so many modules load in less time than a fork takes
+_FEW = 20  # fewer modules are left to the candidates
 # Triton hashes its own compiler, for two seconds, in each process that compiles. Releases differ in where.
 _CACHED_CALLS = (("triton.runtime.cache", "triton_key"), ("triton.compiler.compiler", "triton_key"))
 

@@ -140,8 +140,11 @@ class Plan:
             yield from self._fill_window(self._draft)
             if self._window:
                 return
-            has_won = self.text != self._draft.program.text
-            self._stage, self._draft = min(self._stage, len(self._stages) - 1) if has_won else self._stage + 1, None
+            if self.text == self._draft.program.text:
+                self._stage += 1
+            else:  # sweep again; a second try that has won leads back to the last stage
+                self._stage = min(self._stage, len(self._stages) - 1)
+            self._draft = None
 
     def _groups(self, draft: Draft, rewrite: Rewrite, again: bool) -> list[Group]:
         def is_new(edit: Edit) -> bool:

@@ -49,10 +49,10 @@ def _suppliers(program: Program, function: cst.FunctionDef, parameter: cst.Param
     return [each for each in found if each]
 
 
-def _removal(program: Program, function: cst.FunctionDef, parameter: cst.Param) -> Edit:
+def _removal(program: Program, function: cst.FunctionDef, parameter: cst.Param, suppliers: list[Any]) -> Edit:
     declarations = (each for each in program.find(cst.AnnAssign, function) if not each.value)
     declared = (program.statement(each) for each in declarations if program.code(each.target) == parameter.name.value)
-    return tuple(map(program.delete, (parameter, *_suppliers(program, function, parameter), *declared)))
+    return tuple(map(program.delete, (parameter, *suppliers, *declared)))
 
 
 def _parameters(program: Program) -> Iterator[tuple[cst.FunctionDef, list[cst.Param]]]:
@@ -65,8 +65,9 @@ def remove_parameters(program: Program) -> Iterator[Edit]:
     """Remove a parameter with what supplies it, and write that value where it was used."""
     for function, parameters in _parameters(program):
         for parameter in parameters:
-            removal, uses = _removal(program, function, parameter), program.uses(parameter, function.body)
-            value = next((each.value for each in _suppliers(program, function, parameter)), parameter.default)
+            suppliers = _suppliers(program, function, parameter)
+            removal, uses = _removal(program, function, parameter, suppliers), program.uses(parameter, function.body)
+            value = suppliers[0].value if suppliers else parameter.default
             if not uses:
                 yield removal
             elif value and parameter.name.value != "self":
@@ -76,10 +77,9 @@ def remove_parameters(program: Program) -> Iterator[Edit]:
 def merge_parameters(program: Program) -> Iterator[Edit]:
     """Use a parameter in place of the next, if both are given the same."""
     for function, parameters in _parameters(program):
+        suppliers = {each: _suppliers(program, function, each) for each in parameters}
+        values = {each: [program.code(item.value) for item in suppliers[each]] for each in parameters}
         for kept, other in itertools.pairwise(parameters):
-            given = (
-                [program.code(item.value) for item in _suppliers(program, function, each)] for each in (kept, other)
-            )
-            if (values := next(given)) and values == next(given):
+            if values[kept] and values[kept] == values[other]:
                 uses = (program.replace(use, kept.name.value) for use in program.uses(other, function.body))
-                yield (*_removal(program, function, other), *uses)
+                yield (*_removal(program, function, other, suppliers[other]), *uses)
