@@ -100,11 +100,13 @@ def converted(array: Array, target: NumberType) -> Array:
 
 
 def _truncated(array: Array, target: NumberType) -> Array:
-    """An integer narrower than a register is the low bits of a saturated one."""
+    """An integer narrower than a register is the low bits of a saturated one. A NaN gives 0 unless a type is long."""
     register = np.iinfo(target.dtype if target.bits >= 32 else np.int32)
     whole = np.nan_to_num(array.astype(np.float64), nan=0.0)
     inside = np.clip(whole, register.min, np.nextafter(register.max + 1.0, 0)).astype(register.dtype)
-    return np.where(whole >= register.max, register.dtype.type(register.max), inside)
+    inside = np.where(whole >= register.max, register.dtype.type(register.max), inside)
+    is_long = target.bits == 64 or array.itemsize == 8
+    return np.where(np.isnan(array), register.dtype.type(1) << register.bits - 1, inside) if is_long else inside
 
 
 def reinterpreted(array: Array, source: NumberType, target: NumberType) -> Array:

@@ -7,9 +7,11 @@ import numpy as np
 
 from tiletools.core.simulator.number_types import Array, converted, number_type
 from tiletools.core.simulator.ptx_level.decoder import U32, Action, Decoding, dtype_of, rule
-from tiletools.core.simulator.ptx_level.float_ops import float_type, flushed, packed, rounded, unpacked
+from tiletools.core.simulator.ptx_level.float_ops import clamped, float_type, packed, unpacked
+from tiletools.core.simulator.ptx_level.rounding import flushed, rounded
 
 _TO_WHOLE = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_MOST_TF32 = (2 - 2.0**-10) * 2.0**127
 
 
 @rule("cvt")
@@ -27,21 +29,25 @@ def _convert(d: Decoding) -> Action:
     if target == "f32" and source in ("f16", "bf16") and len(d.parts) == 2:
         return d.computing(lambda bits: unpacked(bits, source)[0], *operands)
 
+    own, mode = float_type(source), d.has("rz", "rm", "rp")
+
     def one(value: Array) -> Array:
-        value = flushed(value) if d.has("ftz") and source == "f32" else value
+        value = flushed(value, own) if own and d.has("ftz") and source == "f32" else value
         value = _TO_WHOLE[whole](value) if whole else value
         if not kind:
             limited = np.clip(value, np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize < 4 else value
-            return converted(limited, number_type(dtype.name))
-        value = np.clip(np.nan_to_num(value, nan=0), 0, 1) if d.has("sat") else value
-        value = np.maximum(value, 0) if d.has("relu") else value
+            result, top = converted(limited, number_type(dtype.name)), dtype.type(1) << 8 * dtype.itemsize - 1
+            return np.where(np.isnan(value), top, result) if source == "f64" else result
+        value = clamped(value, d)
+        if d.has("satfinite") and kind.bits >= 16:
+            most = _MOST_TF32 if target == "tf32" else float(ml_dtypes.finfo(kind.dtype).max)
+            value = np.clip(value, -most, most)
         if target == "tf32":
             return _as_tf32(value, d)
-        if d.has("satfinite") and kind.bits == 16:
-            value = np.clip(value, -(most := float(ml_dtypes.finfo(kind.dtype).max)), most)
         if kind.name == "float8_e8m0fnu":
             return converted(np.exp2(np.floor(np.log2(np.abs(value)))) if d.has("rz") else value, kind)
-        return rounded(value if value.dtype.kind == "f" else value.astype(np.float64), kind, d.has("rz", "rm", "rp"))
+        result = rounded(value, kind, mode)
+        return flushed(result, kind) if d.has("ftz") and target == "f32" else result
 
     def convert(*bits: Array) -> Array:
         values = [each for own in reversed(bits) for each in (unpacked(own, source) if float_type(source) else [own])]

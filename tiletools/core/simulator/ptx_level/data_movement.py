@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -28,8 +29,9 @@ from tiletools.core.simulator.ptx_level.decoder import (
     nothing,
     rule,
 )
-from tiletools.core.simulator.ptx_level.float_ops import float_type
+from tiletools.core.simulator.ptx_level.float_ops import extreme, float_type
 from tiletools.core.simulator.ptx_level.ordering import ATOMICS, CP_ASYNC, order_of
+from tiletools.core.simulator.ptx_level.rounding import flushed
 from tiletools.core.simulator.ptx_level.state_spaces import (
     WINDOWS,
     as_lanes,
@@ -124,9 +126,15 @@ def accumulate(
     name: str,
     *,
     returns: bool = False,
+    flushes: bool = False,
 ) -> Array:
-    """Combine each lane's vector into memory, one lane after the other. Gives what the lanes have found."""
+    """Combine each lane's vector into memory, one lane after the other. Gives what the lanes have found.
+
+    If it `flushes`, global memory takes subnormal numbers for 0.
+    """
     count, combine, chip = values.shape[-1], COMBINING[name], strand.chip
+    if name in ("min", "max") and values.dtype.kind not in "iu":
+        combine = functools.partial(extreme, name)
     found = np.zeros(values.shape if returns else (), values.dtype)
     for target in targets(strand, at, space, addresses, values.itemsize * count, mask, "written"):
         if target.reach:
@@ -138,8 +146,11 @@ def accumulate(
             memory.reshape(-1).view(values.dtype),
         )
         chip.meter.spend(indices.size * (40 if returns or values.itemsize < 4 else 10), 0)
-        if returns or not isinstance(combine, np.ufunc):
-            earlier = in_turns(elements, indices, own.ravel(), combine).reshape(-1, count)
+        is_delicate = flushes and target.tensor and (_is_small(own) or _is_small(elements[indices]))
+        if returns or is_delicate or not isinstance(combine, np.ufunc):
+            earlier = in_turns(elements, indices, own.ravel(), _flushed_sum if is_delicate else combine).reshape(
+                -1, count
+            )
             if returns:
                 found[np.broadcast_to(np.True_ if target.mask is None else target.mask, values.shape[:-1])] = earlier
         else:
@@ -148,6 +159,16 @@ def accumulate(
         if target.tensor:
             target.tensor.is_accumulated = True
     return found
+
+
+def _is_small(values: Array) -> bool:
+    """Whether one may have a subnormal part."""
+    return bool(((np.abs(values) < 2.0**-100) & (values != 0)).any())
+
+
+def _flushed_sum(a: Array, b: Array) -> Array:
+    kind = number_type("float32")
+    return flushed(flushed(a, kind) + flushed(b, kind), kind)
 
 
 @rule("atom", "red")
@@ -166,9 +187,8 @@ def _atomic(d: Decoding) -> Action:
     def action(strand: Strand) -> None:
         values = np.broadcast_to(own := stacked(strand, given), (*strand.shape, own.shape[-1]))
         values = np.ascontiguousarray(values).view(kind.dtype)
-        found = accumulate(
-            strand, d.at, d.space(), address(strand), values, strand.mask, name, returns=returns and is_used
-        )
+        options = {"returns": returns and is_used, "flushes": name == "add" and kind.name == "float32"}
+        found = accumulate(strand, d.at, d.space(), address(strand), values, strand.mask, name, **options)
         for at, put in enumerate(puts) if returns and is_used else ():
             put(strand, found.view(dtype)[..., at])
 

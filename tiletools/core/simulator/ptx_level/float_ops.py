@@ -8,9 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from tiletools.core.simulator.arithmetic import FUNCTIONS
-from tiletools.core.simulator.number_types import Array, NumberType, converted, number_type, widened
-from tiletools.core.simulator.ptx_level.decoder import PRED, Action, Decoding, dtype_of, rule
+from tiletools.core.simulator.number_types import Array, NumberType, number_type, widened
+from tiletools.core.simulator.ptx_level.decoder import PRED, U64, Action, Decoding, dtype_of, rule
 from tiletools.core.simulator.ptx_level.integer_ops import on_integers
+from tiletools.core.simulator.ptx_level.rounding import flushed, fused_float64, odd_sum, rounded
 from tiletools.core.simulator.ptx_level.strands import Strand
 
 FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "tf32": "float32"}
@@ -24,13 +25,12 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "div": np.divide,
     "neg": np.negative,
     "mad": FUNCTIONS["fma"],
-    "min": lambda *values: functools.reduce(np.fmin, values),
-    "max": lambda *values: functools.reduce(np.fmax, values),
     "rcp": FUNCTIONS["fast_rcp"],
     "lg2": FUNCTIONS["log2"],
     "ex2": FUNCTIONS["exp2"],
     "copysign": lambda sign, value: np.copysign(value, sign),
 }
+_EXTREMES = {"min": (np.fmin, np.minimum), "max": (np.fmax, np.maximum)}
 _ORDERS = {
     "eq": np.equal,
     "ne": np.not_equal,
@@ -69,61 +69,69 @@ def packed(values: list[Array], name: str) -> Array:
     return values[0].view(kind.raw).astype(dtype) | values[1].view(kind.raw).astype(dtype) << kind.bits
 
 
-def rounded(exact: Array, kind: NumberType, mode: str | None) -> Array:
-    """To nearest, or as `rz`, `rm` or `rp` say."""
-    near = converted(exact, kind)
-    if mode is None:
-        return near
-    wide = widened(near)
-    over = {"rz": np.abs(wide) > np.abs(exact), "rm": wide > exact, "rp": wide < exact}[mode]
-    outward = (np.abs(wide) < np.abs(exact)) & over
-    bits = near.view(kind.raw)
-    return (bits + outward - (over & ~outward)).astype(kind.raw).view(kind.dtype)
+def clamped(values: Array, d: Decoding) -> Array:
+    """As `sat` or `relu` say, if the opcode has one."""
+    if d.has("sat"):
+        return np.where(values > 0, np.minimum(values, 1), 0)
+    return np.where(values <= 0, 0, values) if d.has("relu") else values
 
 
-def flushed(values: Array) -> Array:
-    """Without subnormal numbers."""
-    return values * (np.abs(values) >= _TINY)
+def extreme(name: str, *values: Array, keeps_nan: bool = False) -> Array:
+    """`min` or `max`, for which -0 is less than 0."""
+    result = functools.reduce(_EXTREMES[name][keeps_nan], values)
+    if result.all():
+        return result
+    is_winning = [(each == 0) & (np.signbit(each) == (name == "min")) for each in values]
+    zero = result.dtype.type(-0.0 if name == "min" else 0.0)
+    return np.where((result == 0) & functools.reduce(np.logical_or, is_winning), zero, result)
 
 
-@rule(*_FUNCTIONS)
+@rule(*_FUNCTIONS, *_EXTREMES)
 def _arithmetic(d: Decoding) -> Action:
     name = d.types[-1]
     if not (kind := float_type(name)):
         return on_integers(d)
-    function, mode, flushes = _FUNCTIONS[d.name], d.has("rz", "rm", "rp"), d.has("ftz") and kind.name != "float16"
+    mode, flushes, is_fused = d.has("rz", "rm", "rp"), d.has("ftz"), d.name in ("fma", "mad")
     if d.has("xorsign", "oob") or (mode and kind.bits == 64) or (d.name != "abs" and d.has("abs")):
         raise d.unknown()
-    if d.has("NaN"):
-        function = lambda *values: functools.reduce(np.maximum if d.name == "max" else np.minimum, values)  # noqa: E731
-    limits = (0, 1) if d.has("sat") else (0, np.inf) if d.has("relu") else None
+    function = _FUNCTIONS.get(d.name) or functools.partial(extreme, d.name, keeps_nan=bool(d.has("NaN")))
+    function = fused_float64 if is_fused and kind.bits == 64 else function
+    is_sum = kind.bits < 64 and (is_fused or (mode and d.name in ("add", "sub")))
+
+    def exactly(*values: Array) -> Array:
+        values = tuple(flushed(each, kind) for each in values) if flushes else values
+        a, *rest = (each.astype(np.float64) for each in values) if is_sum or mode or flushes else values
+        if is_sum:
+            result = odd_sum(a * rest[0] if is_fused else a, -rest[-1] if d.name == "sub" else rest[-1], mode)
+        else:
+            result = function(a, *rest)
+        result = clamped(result, d)
+        return rounded(flushed(result, kind) if flushes else result, kind, mode)
+
+    def quickly(*values: Array) -> Array:
+        """For float32, unless a result is a tie or lies at the edge of the normal numbers."""
+        wide = function(*(flushed(each, kind) for each in values) if flushes else values)
+        result = wide.astype(np.float32, copy=False)
+        if (is_fused and (wide.view(U64) << 35 == 1 << 63).any()) or (flushes and (np.abs(result) == _TINY).any()):
+            return exactly(*values)
+        return flushed(result, kind) if flushes else result
+
     operands = [dtype_of(name)] * (len(d.operands) - 1)
-    if name == "f32" and not (mode or flushes or limits):
-        return d.computing(lambda *values: function(*values).astype(np.float32, copy=False), *operands)
-    if name == "f32" and not (mode or limits):
-        return d.computing(lambda *values: flushed(function(*map(flushed, values)).astype(np.float32)), *operands)
-
-    def one(*values: Array) -> Array:
-        values = tuple(map(flushed, values)) if flushes and kind.bits < 64 else values
-        result = function(*(each.astype(np.float64) for each in values) if mode else values)
-        if limits:
-            result = np.clip(
-                np.nan_to_num(result, nan=0, posinf=np.inf, neginf=-np.inf) if d.has("sat") else result, *limits
-            )
-        return rounded(flushed(result) if flushes and kind.bits < 64 else result, kind, mode)
-
-    return d.computing(lambda *bits: packed([*map(one, *(unpacked(each, name) for each in bits))], name), *operands)
+    if name == "f32" and not (mode or d.has("sat", "relu")):
+        return d.computing(quickly, *operands)
+    return d.computing(lambda *bits: packed([*map(exactly, *(unpacked(e, name) for e in bits))], name), *operands)
 
 
 def _comparing(d: Decoding) -> tuple[Callable[[Strand], list[Array]], Callable[[Strand, Array], Array]]:
     """What compares each element of the operands, and what combines that with the predicate."""
     name, test = d.types[-1], d.parts[0]
     first, second = (d.get(each, dtype_of(name)) for each in d.operands[1:3])
-    logic, is_float = d.has(*_LOGIC), float_type(name) is not None
+    logic, kind = d.has(*_LOGIC), float_type(name)
     third = d.get(d.operands[3], PRED) if logic else None
 
     def compare(a: Array, b: Array) -> Array:
-        if not is_float or test in ("eq", "lt", "le", "gt", "ge"):
+        a, b = (flushed(a, kind), flushed(b, kind)) if kind and d.has("ftz") else (a, b)
+        if not kind or test in ("eq", "lt", "le", "gt", "ge"):
             return _ORDERS[test](a, b)
         unordered = np.isnan(a) | np.isnan(b)
         if test in ("nan", "num"):
@@ -132,7 +140,7 @@ def _comparing(d: Decoding) -> tuple[Callable[[Strand], list[Array]], Callable[[
 
     def results(strand: Strand) -> list[Array]:
         a, b = first(strand), second(strand)
-        return [*map(compare, unpacked(a, name), unpacked(b, name))] if is_float else [compare(a, b)]
+        return [*map(compare, unpacked(a, name), unpacked(b, name))] if kind else [compare(a, b)]
 
     return results, lambda strand, value: _LOGIC[logic](value, third(strand)) if logic and third else value
 

@@ -80,7 +80,8 @@ def _elect(d: Decoding) -> Action:
     def action(strand: Strand) -> Obstacle | None:
         if obstacle := incomplete_warps(strand, members(strand)):
             return obstacle
-        leader = (_running(strand) & (members(strand) >> LANE & 1 == 1)).argmax(2, keepdims=True).astype(U32)
+        peers = as_bits(_running(strand)) & members(strand)
+        leader = np.log2(peers & -peers).astype(U32)
         put(strand, leader)
         also(strand, leader == LANE)
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -64,20 +65,35 @@ def _scatter(strand: Strand, puts: list[Setter], matrices: Array) -> None:
         put(strand, value)
 
 
-def _spread(strand: Strand, values: Array, kind: NumberType, metadata: Array, selector: int) -> Array:
-    """A sparse matrix of 16 rows for each warp, with its zeros. Two bits give the place of a byte, or of two."""
-    values = values.reshape(-1, 16, values.shape[-1])
-    unit = 16 if kind.bits >= 16 else 8
-    count, words = values.shape[2] * kind.bits // unit, strand.spread(metadata).reshape(-1, 8, 4)
-    givers = words[:, :, selector * count // 8 :][:, :, : count // 8]
-    places = (givers[..., None] >> np.arange(0, 32, 2, dtype=U32) & 3).astype(int)
-    places = places.reshape(len(words), 8, -1, 2, 128 // unit).transpose(0, 3, 1, 2, 4)  # its two rows take turns
-    places = places.reshape(len(words), 16, count) + np.arange(count) // 2 * 4
-    places = places[..., ::2] // 2 if kind.bits == 32 else places
-    units = values.reshape(*places.shape, -1)
-    whole = np.zeros((len(words), 16, 2 * places.shape[2], units.shape[3]), values.dtype)
-    np.put_along_axis(whole, places[..., None], units, 2)
-    return whole.reshape(len(words), 16, -1)
+def _spreading(strand: Strand, kind: NumberType, metadata: Array, selector: Array, rows: int) -> Callable:
+    """What gives sparse matrices of so many rows their zeros. Two bits give the place of a byte, or of two."""
+    unit, words = 16 if kind.bits >= 16 else 8, strand.spread(metadata).reshape(-1, 8, 4)
+
+    def spread(values: Array) -> Array:
+        count = values.shape[-1] * kind.bits // unit
+        givers = words[:, :, int(strand.first(selector)) * count // 8 :][:, :, : count // 8]
+        places = (givers[..., None] >> np.arange(0, 32, 2, dtype=U32) & 3).astype(int)
+        places = places.reshape(len(words), 8, -1, 2, 128 // unit).transpose(0, 3, 1, 2, 4)  # its two rows take turns
+        places = places.reshape(len(words), 16, count) + np.arange(count) // 2 * 4
+        places = places[..., ::2] // 2 if kind.bits == 32 else places
+        units = values.reshape(*places.shape, -1)
+        whole = np.zeros((len(words), 16, 2 * places.shape[2], units.shape[3]), values.dtype)
+        np.put_along_axis(whole, places[..., None], units, 2)
+        return whole.reshape(len(values), rows, -1)
+
+    return spread
+
+
+def _sparse_product(
+    spread: Callable[[Array], Array], left: Array, right: Array, total: Matrices | None, kind: NumberType
+) -> Array:
+    """What the metadata leaves out is not multiplied, so an infinity or a NaN there has no effect."""
+    whole = spread(left)
+    sums = product(Matrices(whole), Matrices(right).transposed(), total, kind).values
+    for column in np.flatnonzero(~np.isfinite(right).all((0, 2))):
+        terms = np.where(spread(np.ones_like(left)) > 0, whole * right[:, None, column], 0)
+        sums[:, :, column] = terms.sum(2) + (total.values[:, :, column] if total else 0)
+    return sums
 
 
 def _scaled(strand: Strand, values: Array, d: Decoding, words: Array, *choice: Array) -> Array:
@@ -105,13 +121,14 @@ def _warp_product(d: Decoding) -> Action:
             return obstacle
         left, right = as_factor(_fragment(strand, a, kinds[0], 2)), as_factor(_fragment(strand, b, kinds[1], 1))
         given = [each(strand) for each in extras]
-        if is_sparse:
-            left = _spread(strand, left, kinds[0], given[0], int(strand.first(given[1])))
-        elif is_scaled:
+        if is_scaled:
             left, right = _scaled(strand, left, d, *given[:3]), _scaled(strand, right, d, *given[3:])
         total = Matrices(_accumulator(strand, c, kinds[2]))
-        sums = product(Matrices(left), Matrices(right).transposed(), total, result, in_place=True)
-        _scatter(strand, puts, sums.values)
+        if is_sparse:
+            sums = _sparse_product(_spreading(strand, kinds[0], given[0], given[1], 16), left, right, total, result)
+        else:
+            sums = product(Matrices(left), Matrices(right).transposed(), total, result, in_place=True).values
+        _scatter(strand, puts, sums)
         strand.chip.meter.spend(len(left) * (2000 + 4000 * bool(extras)), 120_000)
         return None
 
@@ -196,16 +213,18 @@ def _group_product(d: Decoding) -> Action:
             a = as_factor(_fragment(strand, first, kinds[0], 2)).reshape(len(b), 16 * _GROUP, -1)
         else:
             a = from_shared(strand, first[0](strand), 16 * _GROUP, 0)
-        if sparsity:
-            a = _spread(strand, a, kinds[0], sparsity[0](strand), int(strand.first(sparsity[1](strand))))
-            a = a.reshape(len(b), 16 * _GROUP, -1)
+        a = a if sign > 0 else -a
         c = None
         if (keeping := strand.among(as_lanes(keeps(strand)))) is not None:
             c = _accumulator(strand, total, result)
             if strand.among(~as_lanes(keeps(strand))) is not None:
                 c = np.where(strand.spread(keeping)[..., :1].reshape(-1, 1, 1), c, c.dtype.type(0))
             c = Matrices(c.reshape(len(b), 16 * _GROUP, columns))
-        sums = product(Matrices(a if sign > 0 else -a), Matrices(b).transposed(), c, result, in_place=True).values
+        if sparsity:
+            spread = _spreading(strand, kinds[0], sparsity[0](strand), sparsity[1](strand), 16 * _GROUP)
+            sums = _sparse_product(spread, a, b, c, result)
+        else:
+            sums = product(Matrices(a), Matrices(b).transposed(), c, result, in_place=True).values
         _scatter(strand, puts, sums)
         strand.chip.meter.spend(sums.size * 5, 200_000 + 4000 * len(puts))
         return None
