@@ -126,3 +126,34 @@ def test_what_is_not_modelled_is_named(simulate, write, call, reason):
     result = simulate(write(IN_C.replace("OFF", "0").replace("__popc(x)", call.replace("'", r"\""))))
     assert (result["status"], result["checks_passed"]) == (3, None)
     assert reason in result["launches"][1]["reason"]
+
+
+SPREAD = """
+import hashlib, torch, tilelang
+import tilelang.language as T
+
+@tilelang.jit(out_idx=[1], pass_configs={"tl.disable_thread_storage_sync": True})
+def build(blocks):
+    @T.prim_func
+    def mirror(A: T.Tensor((blocks, 1024), "float32"), B: T.Tensor((blocks, 1024), "float32")):
+        with T.Kernel(blocks, threads=1024) as b:
+            row, t = T.alloc_shared((1024,), "float32"), T.get_thread_binding()
+            row[t] = T.exp(A[b, t])
+            if b % 50 != RACING:
+                T.sync_threads()
+            B[b, t] = row[1023 - t]
+    return mirror
+
+print(hashlib.sha1(build(140)(torch.randn(140, 1024).cuda()).cpu().numpy().tobytes()).hexdigest())
+"""
+
+
+@pytest.mark.parametrize(("racing", "verdict"), [(50, "clean"), (45, "faulty")])
+def test_the_answer_is_the_same_on_any_number_of_cores(simulate, write, racing, verdict):
+    script = write(SPREAD.replace("RACING", str(racing)))
+    one, three = (simulate(script, "--level", "ptx", "-j", jobs) for jobs in (1, 3))
+    for each in (*one["launches"], *three["launches"]):
+        del each["seconds"]
+    assert one["verdict"] == verdict
+    assert one.pop("stderr").split()[-1] == three.pop("stderr").split()[-1]
+    assert one == three

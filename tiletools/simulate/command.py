@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--level", choices=LEVELS, default="both", help=text)
     text = f"billions of steps for a launch, about a second each; 0 for no limit (default: {DEFAULT_BUDGET:g})"
     parser.add_argument("--budget", metavar="N", type=at_least(0, float), default=DEFAULT_BUDGET, help=text)
+    text = "cores for a launch's blocks at the ptx level; the result is the same (default: all)"
+    parser.add_argument("-j", "--jobs", metavar="N", type=at_least(1), help=text)
     parser.add_argument("--plot", metavar="FILE", help="draw a failed comparison over the tiles: .png, .svg or .pdf")
     text = "print the buffers of a kernel's line after it has run, or one buffer; FILE:LINE for another file"
     parser.add_argument("--show", metavar="LINE[:BUFFER]", action="append", default=[], help=text)
@@ -46,6 +48,7 @@ def _block(text: str) -> tuple[int, ...]:
 def _work(args: argparse.Namespace) -> Result:
     from dataclasses import replace
 
+    from tiletools.core.workers.runner import available_cores
     from tiletools.simulate import render
     from tiletools.simulate.script_simulation import simulate_script
     from tiletools.simulate.watchpoints import parse_watchpoint
@@ -58,7 +61,8 @@ def _work(args: argparse.Namespace) -> Result:
             raise UsageError(f"--plot takes a file that ends in .png, .svg or .pdf, not {args.plot!r}")
     asked = [*((each, False) for each in args.show), *((each, True) for each in args.breaks)]
     watchpoints = tuple(parse_watchpoint(text, request.script.path, pauses=pauses) for text, pauses in asked)
-    request = replace(request, simulating=Simulating(args.budget or None, watchpoints, args.block, args.level))
+    jobs = args.jobs or available_cores()
+    request = replace(request, simulating=Simulating(args.budget or None, watchpoints, args.block, args.level, jobs))
     quiet = contextlib.nullcontext(lambda text: None)
     with quiet if args.breaks else terminal.progress("running the script") as tell:
         simulated = simulate_script(request, tell)

@@ -102,6 +102,7 @@ class Simulating:
     watchpoints: tuple[Watchpoint, ...] = ()
     block: tuple[int, int, int] = (0, 0, 0)  # the one that they watch
     level: str = "source"  # with `ptx` the script gets the values of that level, and with `both` those of the source
+    jobs: int = 1  # the cores over which the `ptx` level spreads a launch's blocks
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ The first and the last block go ahead. Their work says whether the budget allows
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,6 +34,7 @@ class Ration:
     limit: float = math.inf  # at which even the blocks that go ahead are stopped
     block: tuple[int, int, int] = (0, 0, 0)  # one that is in any sample
     on_progress: Callable[[int, int], None] = lambda done, blocks: None
+    jobs: int = 1  # the cores for the `ptx` level
 
 
 class OverBudget(Exception):
@@ -69,9 +71,17 @@ class Meter:
         self.overhead += overhead
 
     def run_grid(
-        self, sizes: Sequence[int], cluster: Sequence[int], company: Company, run: Callable[[Array], None]
+        self,
+        sizes: Sequence[int],
+        cluster: Sequence[int],
+        company: Company,
+        run: Callable[[Array], None],
+        run_elsewhere: Callable[[Sequence[Array]], Iterable[None]] = lambda batches: (),
     ) -> None:
-        """Give `run` the x, y and z of each batch's blocks. Those of a cluster are neighbours, by their ranks."""
+        """Give `run` the x, y and z of each batch's blocks. Those of a cluster are neighbours, by their ranks.
+
+        `run_elsewhere` may do the first few of some independent batches in its place, and yields after each.
+        """
         if any(size <= 0 or size % each for size, each in zip(sizes, cluster, strict=True)):
             raise NotModelled(f"no GPU launches a grid of {tuple(sizes)} blocks in clusters of {tuple(cluster)}")
         counts = [size // each for size, each in zip(sizes, cluster, strict=True)]
@@ -81,12 +91,24 @@ class Meter:
         if is_new := len(self.plans) < self.grids:
             self.plans.append([])
         plan = self.plans[self.grids - 1]
-        for clusters in self._batches(counts, cluster, company) if is_new else plan:
-            plan += [clusters] * is_new
-            corners, self.footprint = np.stack(np.unravel_index(clusters, counts, order="F"), -1) * cluster, 0
-            run((corners[:, None] + members).reshape(-1, 3))
-            self.blocks_run += len(clusters) * len(members)
-            self.ration.on_progress(self.blocks_run, self.blocks)
+        planned = self._batches(counts, cluster, company) if is_new else iter(plan)
+
+        def blocks_of(clusters: Array) -> Array:
+            corners = np.stack(np.unravel_index(clusters, counts, order="F"), -1) * cluster
+            return (corners[:, None] + members).reshape(-1, 3)
+
+        for count in (1, None):  # what is planned after the first batch depends on its work
+            waiting = collections.deque(itertools.islice(planned, count))
+            elsewhere = run_elsewhere([*map(blocks_of, waiting)]) if company == "any" else ()
+            for is_done in itertools.chain((True for _ in elsewhere), itertools.repeat(False)):
+                if not waiting:
+                    break
+                plan += [clusters := waiting.popleft()] * is_new
+                if not is_done:
+                    self.footprint = 0
+                    run(blocks_of(clusters))
+                self.blocks_run += len(clusters) * len(members)
+                self.ration.on_progress(self.blocks_run, self.blocks)
 
     def _batches(self, counts: Sequence[int], cluster: Sequence[int], company: Company) -> Iterator[Array]:
         total, budget = math.prod(counts), self.ration.budget

@@ -22,7 +22,6 @@ from tiletools.core.simulator.metering import Ration
 from tiletools.core.simulator.number_types import Array
 from tiletools.core.simulator.source_level.engine import LaunchSetting
 from tiletools.core.simulator.source_level.execution import Aftermath, Execution, GlobalMemory, SourceLaunch
-from tiletools.core.simulator.source_level.kernel_program import KernelProgram
 
 _SECONDS_BETWEEN_NEWS = 0.5
 _LEAST_LIMIT = {"source": 1e7, "ptx": 5e9}  # steps, so that even the smallest budget gets to a block
@@ -32,15 +31,9 @@ class TwoLevels:
     """`compiled` is None for the source level alone, and a text if the kernel cannot be compiled here."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        launch: Launch,
-        program: KernelProgram,
-        tensors: LaunchTensors,
-        host: DeviceHost,
-        ledger: Ledger,
+        self, kernel: Kernel, launch: Launch, tensors: LaunchTensors, host: DeviceHost, ledger: Ledger
     ) -> None:
-        self._kernel, self._launch, self._program, self._tensors = kernel, launch, program, tensors
+        self._kernel, self._launch, self._program, self._tensors = kernel, launch, tensors.program, tensors
         self._host, self._ledger = host, ledger
 
     def run(self, compiled: CompiledKernel | str | None) -> Performance:
@@ -117,7 +110,8 @@ class TwoLevels:
                 self._host.tell(LaunchProgress(self._kernel.name, level, done, blocks))
 
         budget, limit = allowance.steps(sparing=bool(self._unreal())), max(_LEAST_LIMIT[level], 2 * allowance.budget)
-        return Ration(budget, limit, self._host.request.simulating.block, on_progress)
+        asked = self._host.request.simulating
+        return Ration(budget, limit, asked.block, on_progress, asked.jobs)
 
     def _record(self, source: Execution, is_trusted: bool, seconds: float) -> SimulatedLaunch:
         (reason, position), engine = source.reason or (None, None), source.engine
@@ -137,9 +131,7 @@ class TwoLevels:
         self, compiled: CompiledKernel, source: Execution, done: Performance, has_values: bool
     ) -> list[SimulatedLaunch]:
         allowance = self._ledger.ptx_allowance
-        check = PtxCheck(
-            self._kernel, self._launch, self._program, self._tensors, source, self._ration(allowance, "ptx")
-        )
+        check = PtxCheck(self._kernel, self._launch, self._tensors, source, self._ration(allowance, "ptx"))
         result = check.run(compiled, has_values=has_values)
         allowance.spend(result.work)
         allowance.has_refused |= result.record.sampled and has_values

@@ -24,7 +24,7 @@ class LaunchTensors:
     def __init__(
         self, program: KernelProgram, values: list[Any], tensor_at: Callable[[int], tuple[torch.Tensor, int] | None]
     ) -> None:
-        self._tensor_at, self.values, self._program = tensor_at, values, program
+        self._tensor_at, self.values, self.program = tensor_at, values, program
         self._before: dict[GlobalMemory, Array | None] = {}  # None for zeros
         self._by_storage: dict[int, GlobalMemory] = {}
         self.each: dict[GlobalMemory, torch.Tensor] = {}
@@ -75,7 +75,7 @@ class LaunchTensors:
         return memory, found[1]
 
     def _name(self, at: int) -> str:
-        return str((self._program.buffers[at] or self._program.func.params[at]).name)
+        return str((self.program.buffers[at] or self.program.func.params[at]).name)
 
     def _memory(self, tensor: torch.Tensor, dtype: str, name: str) -> GlobalMemory:
         if (key := id(marks(tensor))) not in self._by_storage:
@@ -87,9 +87,9 @@ class LaunchTensors:
     def _argument(self, at: int, value: Any) -> TensorArgument | float | None:
         if not isinstance(value, torch.Tensor):
             return value.item() if isinstance(value, np.generic) else value
-        buffer, size = self._program.buffers[at], value.element_size()
+        buffer, size = self.program.buffers[at], value.element_size()
         memory = self._memory(value, str((buffer or value).dtype), self._name(at))
-        if at in self._program.written:
+        if at in self.program.written:
             self.each[memory] = value
         span = 1 + sum((count - 1) * stride for count, stride in zip(value.shape, value.stride(), strict=True))
         first = value.storage_offset() * size

@@ -13,6 +13,7 @@ from tiletools.core.devices.simulated.culprit_pass import find_barriers_of_pass,
 from tiletools.core.devices.simulated.device_calls import CompiledKernel
 from tiletools.core.devices.simulated.launch_tensors import LaunchTensors
 from tiletools.core.devices.simulated.level_comparison import Deviation, difference
+from tiletools.core.devices.simulated.ptx_arguments import by_memory, prepare_pass
 from tiletools.core.model.failure import Failed
 from tiletools.core.model.finding import Fault, Finding, SimulatedLaunch
 from tiletools.core.model.kernel import Kernel, Launch
@@ -42,17 +43,10 @@ class PtxCheck:
     """One launch. `source` is its run at that level, whose results the tensors now hold."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        launch: Launch,
-        program: KernelProgram,
-        tensors: LaunchTensors,
-        source: Execution,
-        ration: Ration,
+        self, kernel: Kernel, launch: Launch, tensors: LaunchTensors, source: Execution, ration: Ration
     ) -> None:
-        self._kernel, self._launch, self._program, self._tensors = kernel, launch, program, tensors
+        self._kernel, self._launch, self._program, self._tensors = kernel, launch, tensors.program, tensors
         self._source, self._ration = source, ration
-        self._memories: dict[DeviceTensor, GlobalMemory] = {}
 
     def run(self, compiled: CompiledKernel, *, has_values: bool) -> PtxResult:
         """Without real inputs it `has_values` that mean nothing, and only their order is judged."""
@@ -64,16 +58,17 @@ class PtxCheck:
         record = SimulatedLaunch(
             kernel.name, kernel.arch, run.blocks, run.blocks_run, time.perf_counter() - started, reason, position
         )
-        outputs = {self._memories[each]: each for each in run.tensors if each in self._memories and outcome.is_whole}
+        outputs = by_memory(run) if outcome.is_whole else {}
         record = replace(record, level="ptx", sampled=is_sampled and run.blocks_run > 0)
         return PtxResult(record, self._blamed(findings, has_values), outcome.work, outcome.is_halted, outputs)
 
     def _judged(self, compiled: CompiledKernel, *, compares: bool) -> tuple[PtxOutcome, list[Finding], str | None]:
-        outcome = run_ptx(lambda: self._prepared(compiled), self._matters)
+        outcome = run_ptx(
+            lambda: prepare_pass(compiled, self._tensors, self._launch.symbols, self._ration), self._matters
+        )
         findings, unclear = outcome.findings, None
         if compares and not (findings or outcome.reason or self._source.reason or outcome.run.follows_a_sample):
-            results = {self._memories[each]: each for each in outcome.run.tensors if each in self._memories}
-            for memory, found in self._differences(results, outcome.is_whole):
+            for memory, found in self._differences(by_memory(outcome.run), outcome.is_whole):
                 if found.is_certain and not self._program.orders_by_hand:
                     line = next(reversed(list(self._source.memories[memory].tiles)), self._kernel.position)
                     findings.append(Finding(Fault.MISMATCH, found.message, line))
@@ -81,33 +76,6 @@ class PtxCheck:
                     cause = "the order of its atomics" if self._program.orders_by_hand else "rounding"
                     unclear = f"{found.message.partition(chr(10))[0].partition(':')[0]}, perhaps only by {cause}"
         return outcome, findings, unclear
-
-    def _prepared(self, compiled: CompiledKernel) -> tuple[PtxRun, list]:
-        run, fresh = PtxRun(self._ration), dict[GlobalMemory, DeviceTensor]()
-
-        def tensor_for(memory: GlobalMemory, first: int, end: int) -> DeviceTensor:
-            if memory not in fresh:
-                fresh[memory] = DeviceTensor(memory.name, self._tensors.as_before(memory), first, end)
-                self._memories[fresh[memory]] = memory
-            own = fresh[memory]
-            own.first, own.end = min(own.first, first), max(own.end, end)
-            return own
-
-        def tensor_at(address: int) -> tuple[DeviceTensor, int] | None:
-            if not (found := self._tensors.memory_at(address)):
-                return None
-            run.address_of(own := tensor_for(found[0], 0, found[0].data.size))
-            return own, found[1]
-
-        run.tensor_at, arguments, func = tensor_at, dict[str, object](), self._program.func
-        for param, buffer, given in zip(func.params, self._program.buffers, self._tensors.arguments, strict=True):
-            names = (str(buffer.name), str(buffer.data.name)) if buffer else (str(param.name),)
-            if isinstance(given, TensorArgument):
-                address = run.address_of(tensor_for(given.memory, given.first, given.end)) + given.first
-                arguments |= dict.fromkeys(names, address)
-            else:
-                arguments |= dict.fromkeys(names, given or 0)
-        return run, compiled.calls(arguments, self._launch.symbols, run)
 
     def _trusted(self, memory: GlobalMemory, offsets: Array) -> Array:
         """Those of some bytes that the source level has no doubt about."""
@@ -118,9 +86,9 @@ class PtxCheck:
         return offsets[(first == 0) & (last == 0)]
 
     def _matters(self, first: PtxRun, again: PtxRun) -> bool:
-        others = {self._memories.get(each): each for each in again.tensors}
-        for own in first.tensors:
-            if own.written is not None and (memory := self._memories.get(own)):
+        others = by_memory(again)
+        for memory, own in by_memory(first).items():
+            if own.written is not None:
                 stored = np.flatnonzero(own.written)
                 if memory not in others or len(
                     self._trusted(memory, stored[own.data[stored] != others[memory].data[stored]])

@@ -111,9 +111,7 @@ class SimulatingLauncher(SkippingLauncher):
         if done := ledger.recall(key := self._key(launch, tensors)):
             self._hand_over(done, tensors)
             return done.is_real
-        done = replace(
-            TwoLevels(self._kernel, launch, program, tensors, self._host, ledger).run(compiled), digest=hash(key)
-        )
+        done = replace(TwoLevels(self._kernel, launch, tensors, self._host, ledger).run(compiled), digest=hash(key))
         self._hand_over(done, tensors)
         if done.halted:
             raise DeviceFault(done.halted.message.partition("\n")[0])

@@ -31,7 +31,9 @@ class DeviceTensor:
     first: int = 0  # the bytes that the kernel's parameter spans
     end: int = 0
     written: Array | None = None  # for each byte
+    span: slice | None = None  # holds all those
     is_accumulated: bool = False  # blocks add into it
+    origin: Any = None  # what the caller has made it from
 
 
 @dataclass

@@ -20,6 +20,7 @@ from tiletools.core.simulator.ptx_level import (  # noqa: F401 - each adds its r
 )
 from tiletools.core.simulator.ptx_level.chip import CLOCKS, BatchChip, DeviceCall, PtxRun
 from tiletools.core.simulator.ptx_level.decoder import PtxCode
+from tiletools.core.simulator.ptx_level.forked_batches import run_forked
 from tiletools.core.simulator.ptx_level.turns import run_batch
 
 _LANES_FOR_A_THREAD = 32  # so that a batch has some 32,000 threads
@@ -86,7 +87,8 @@ def _pass(prepare: Preparation, plans: list[list[Array]] | None = None, poisoned
         with np.errstate(all="ignore"):
             for code, call in calls:
                 run.widest = math.prod(call.block) * _LANES_FOR_A_THREAD
-                run.run_grid(call.grid, call.cluster, code.company, functools.partial(_batch, run, code, call))
+                step = functools.partial(_batch, run, code, call)
+                run.run_grid(call.grid, call.cluster, code.company, step, functools.partial(run_forked, run, step))
     except OverBudget:
         pass
     except NotModelled as error:

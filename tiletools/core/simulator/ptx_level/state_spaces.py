@@ -221,3 +221,7 @@ def note_written(target: Target, rows: Array, size: int) -> None:
     if tensor := target.tensor:
         tensor.written = np.zeros(len(tensor.data), bool) if tensor.written is None else tensor.written
         tensor.written[: len(tensor.data) // size * size].reshape(-1, size)[rows] = True
+        if rows.size:
+            first, end = int(rows.min()) * size, int(rows.max()) * size + size
+            known = tensor.span or slice(first, end)
+            tensor.span = slice(min(first, known.start), max(end, known.stop))
