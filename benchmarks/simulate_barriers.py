@@ -40,9 +40,9 @@ def set_up(session):
 
     session.removals, check_whole = [], PtxCheck.run
 
-    def run(check, compiled, *, has_values):
+    def run(check, compiled, **options):
         check._ration, cuda, kernel = Ration(budget=0), compiled.lowered.cuda, check._kernel
-        result, lines = check_whole(check, compiled, has_values=has_values), cuda.text.split("\n")
+        result, lines = check_whole(check, compiled, **options), cuda.text.split("\n")
         assert not result.findings
         for at in (at for at, line in enumerate(lines) if WAITS.fullmatch(line)):
             mutant = copy.copy(compiled)

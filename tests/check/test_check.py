@@ -145,8 +145,30 @@ def test_bad_input(tiletools, write, words, status, message):
     assert message in done.stderr
 
 
+no_gpu = pytest.mark.skipif(bool(present_gpu()), reason="a GPU would run it")
+
+
+@no_gpu
+def test_without_a_gpu_each_arch_is_simulated(tiletools, bugs):
+    done = tiletools("check", bugs.parent / "runtime" / "block_sparse_linear.py", "--arch", "sm_80,sm_90a", "--json")
+    right, wrong = results(done).values()
+    assert (done.returncode, right["status"], right["checks_passed"], right["findings"]) == (1, "simulated", True, [])
+    assert (wrong["status"], wrong["ran_on"], wrong["findings"]) == ("simulated", None, [wrong["failure"]])
+    facts = [wrong["failure"][key] for key in ("type", "blame", "pass", "line")]
+    assert facts == ["mismatch", "compiler", "ProducerConsumerWarpSpecialized", 27]
+
+
+@no_gpu
+def test_an_incomplete_simulation_stays_compiled_and_an_idle_kernel_gets_inputs(tiletools, write, operators):
+    script = write(f"{(operators / 'softmax.py').read_text()}\n{STAGING.partition('if __name__')[0]}make(1)")
+    done = tiletools("check", script, "--arch", "sm_80", "--budget", "0.01", "--json")
+    large, idle = results(done).values()
+    assert (done.returncode, large["status"], bool(large["reason"])) == (0, "compiled", True)
+    assert (idle["status"], idle["seeded"], idle["checks_passed"]) == ("simulated", True, None)
+
+
 def expected_status(arch):
-    return "ran" if present_gpu().runs(arch) else "compiled"
+    return "ran" if present_gpu().runs(arch) else "simulated"
 
 
 @pytest.mark.gpu
@@ -157,7 +179,7 @@ def test_the_operators_run_and_match(tiletools, operators, name):
     assert {arch for _, arch in results(done)} == {"sm_80", "sm_90a", "sm_100a"}
     for (_, arch), cell in results(done).items():
         ran = expected_status(arch) == "ran"
-        assert (cell["status"], cell["checks_passed"]) == (expected_status(arch), ran or None)
+        assert (cell["status"], cell["checks_passed"]) == (expected_status(arch), True)
         assert cell["ran_on"] == (present_gpu().name if ran else None)
         assert cell["through_ptx"] == (ran and not present_gpu().runs_natively(arch))
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tiletools.autodd import Reducer
+from tiletools.autodd.source.size import size_of
 from tiletools.core.cuda.present import present_gpu
 from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Failure, Stage
@@ -69,7 +70,7 @@ def test_a_failure_on_another_arch_than_the_guessed_one_is_found(tiletools, bugs
 
 def test_a_script_that_works_gets_no_folder(tiletools, bugs, tmp_path):
     done = tiletools("report", bugs.parent / "snippets" / "axpy.py", "--arch", "sm_80")
-    said = "axpy.py works for sm_80" if present_gpu() else "axpy.py compiles for sm_80"
+    said = "axpy.py works for sm_80" if present_gpu() else "axpy.py is simulated for sm_80"
     assert (done.returncode, said in done.stdout, os.listdir(tmp_path)) == (0, True, [])
     assert present_gpu() or "works" not in done.stdout.lower()
 
@@ -165,32 +166,32 @@ def test_a_crash_is_tested_in_a_process_of_its_own(python, write):
     assert python("-m", "pytest", test).returncode == 0
 
 
-SHIFT = """
-import torch
-import tilelang
-import tilelang.language as T
+@pytest.mark.parametrize("where", ["anywhere", pytest.param("on a GPU", marks=pytest.mark.gpu)])
+def test_a_miscompiled_kernel_gets_its_pass_and_a_reproducer_that_shows_it(tiletools, bugs, tmp_path, where):
+    done = tiletools("report", bugs.parent / "runtime" / "special_token_bias.py", "-o", "out", "--json")
+    result, gpu = json.loads(done.stdout), present_gpu()
+    assert (done.returncode, result["blame"], result["failure"]["pass"]) == (0, "compiler", "LowerTileOp")
+    assert (set(result["archs"].values()), result["seen_on"]) == ({"fails"}, gpu and gpu.name)
+    assert done.stderr.index("This is TileLang's fault") < done.stderr.index("error: ")
+    report, text = ((tmp_path / "out" / name).read_text() for name in ("report.md", "reproducer.py"))
+    assert ("It failed under plain Python" if gpu else "It was not seen on a GPU") in report
+    assert "T.Parallel(100)" in text and "reference" not in text and size_of(text).tokens <= 220
+    assert "pass=LowerTileOp" in (tmp_path / "out" / "trace.html").read_text()
+    again = json.loads(tiletools("simulate", "out/reproducer.py", "--level", "ptx", "--json").stdout)
+    assert (again["findings"][0]["pass"], again["checks_passed"]) == ("LowerTileOp", False)
 
-@T.prim_func
-def shift(X: T.Tensor((8, 128), "float32"), Y: T.Tensor((8, 128), "float32")):
-    with T.Kernel(1):
-        previous = T.alloc_shared((128,), "float32")
-        T.clear(previous)
-        for t in T.Pipelined(8, num_stages=2):
-            for c in T.Parallel(128):
-                Y[t, c] = previous[c] + X[t, c]
-            T.copy(X[t, :], previous)
 
-x = torch.randn(8, 128, device="cuda")
-y = tilelang.compile(shift, out_idx=[1])(x)
-torch.testing.assert_close(y[1:], x[1:] + x[:-1])
-"""
+def test_an_authors_mistake_gets_advice_and_no_bug_report(tiletools, bugs, tmp_path):
+    done = tiletools("report", bugs.parent / "runtime" / "rotary_embedding.py")
+    assert (done.returncode, os.listdir(tmp_path)) == (0, [])
+    assert done.stdout.startswith("This is a mistake in the script")
+    assert all(each in done.stdout for each in ("are never written", "T.ceildiv", "sm_80", "sm_100a"))
 
 
 @pytest.mark.gpu
-def test_a_wrong_result_gets_the_switch_that_makes_it_right(tiletools, write, tmp_path):
+def test_a_race_that_the_gpu_wins_is_shown_as_such(tiletools, bugs):
     if present_gpu().capability != (9, 0):
-        pytest.skip("this bug is in Hopper's warp specialisation")
-    result = json.loads(tiletools("report", write(SHIFT), "--json").stdout)
-    assert (result["failure"]["type"], result["archs"]["sm_90a"]) == ("mismatch", "fails")
-    assert {"tl.disable_warp_specialized": True} in result["workarounds"]
-    assert "assert_close" in (tmp_path / result["reproducer"]).read_text()
+        pytest.skip("this kernel is for Hopper")
+    result = json.loads(tiletools("report", bugs.parent / "runtime" / "int8_weight_linear.py", "--json").stdout)
+    assert (result["failure"]["name"], result["blame"]) == ("race", "author")
+    assert result["seen_on"] or "has won the race" in result["disagreements"]["sm_90a"]

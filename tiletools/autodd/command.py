@@ -21,7 +21,9 @@ from tiletools.core.console.command import (
 from tiletools.core.console.scheduler import add_scheduler_option, connect
 from tiletools.core.errors import UsageError
 from tiletools.core.files import writable_folder
+from tiletools.core.model.finding import Simulating
 from tiletools.core.model.position import shown_path
+from tiletools.simulate import add_budget
 
 if TYPE_CHECKING:
     from tiletools.autodd.reducer import Reducer
@@ -32,7 +34,7 @@ _SHOWN_LINES = 60
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    parser = script_parser("autodd", "Shrink a failing script to a minimal reproducer. Up to nvcc, that needs no GPU.")
+    parser = script_parser("autodd", "Shrink a failing script to a minimal reproducer. That needs no GPU.")
     parser.add_argument("-o", "--output", type=Path, help="where to keep the best result (default: NAME.min.py)")
     parser.add_argument(
         "--err-msg", metavar="TEXT", help="keep the failure whose error, or the script's output, has this text"
@@ -51,8 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--backend", choices=("runner", "subproc"), default="runner", help=text)
     text = "the result must fail and work where the script does, on sm_80, sm_90a and sm_100a (default: for a kernel)"
     parser.add_argument("--check", action=argparse.BooleanOptionalAction, help=text)
+    add_budget(parser)
     add_scheduler_option(parser)
-    gpu = parser.add_argument_group("failures that show only on a GPU")
+    gpu = parser.add_argument_group("judging on a GPU, in place of the simulator")
     gpu.add_argument("--good-arch", metavar="ARCH", help="the build for this arch gives the right answer")
     text = "the build with this pass config gives the right answer, as in tl.disable_wgmma=true"
     gpu.add_argument("--good-config", metavar="KEY=VALUE", type=pass_config, action="append", default=[], help=text)
@@ -61,8 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _work(args: argparse.Namespace) -> Result:
-    request = request_from(args)
-    from tiletools.autodd.judging.gpu.opinion import Opinion
+    request = request_from(args, simulating=Simulating(args.budget or None))
+    from tiletools.autodd.judging.running.opinion import Opinion
     from tiletools.autodd.judging.survey import NothingToReduce
     from tiletools.autodd.reducer import Reducer
     from tiletools.autodd.reduction import Options
@@ -97,7 +100,7 @@ def _work(args: argparse.Namespace) -> Result:
     return _result(best, lambda: _show(best), 0)
 
 
-_KEYS = ("output", "tokens_before", "tokens_after", "candidates", "seconds", "confirmed", "notes", "archs")
+_KEYS = ("output", "tokens_before", "tokens_after", "candidates", "seconds", "confirmed", "simulated", "notes", "archs")
 
 
 def _result(best: Reduction, show: Callable[[], None], status: int) -> Result:
@@ -132,6 +135,9 @@ def _show(best: Reduction) -> None:
             f"compute-sanitizer --tool {tool} " * bool(tool) + f"python {best.output}" + " ARGS" * best.needs_arguments
         )
         terminal.say(f"Confirmed in a fresh interpreter: `{command}` gives the same failure.", stderr=False)
+    elif best.simulated and best.failure:
+        again = f"tiletools simulate {best.output} --arch {best.failure.arch}"
+        terminal.say(f"It was simulated, and has not failed on a GPU here: `{again}` shows it.", stderr=False)
     for each in best.archs:
         terminal.say(str(each), "" if each.same else "yellow", stderr=False)
     if not all(each.same for each in best.archs):

@@ -18,15 +18,27 @@ from tiletools.autodd.judging.confirm import FreshPython
 from tiletools.autodd.judging.goal import Goal, error_text
 from tiletools.autodd.judging.gpu import first_runs
 from tiletools.autodd.judging.gpu.confirmation import shows_on_gpu
-from tiletools.autodd.judging.gpu.judges import MISMATCH, ScriptJudge
-from tiletools.autodd.judging.gpu.opinion import Opinion
+from tiletools.autodd.judging.gpu.kernel_judge import MISMATCH
 from tiletools.autodd.judging.likeness import Likeness, Trait
-from tiletools.autodd.judging.survey import NothingToReduce, Survey, nothing_in, survey, survey_of, warm_up
+from tiletools.autodd.judging.running.opinion import Opinion
+from tiletools.autodd.judging.running.script_judge import Observed, ScriptJudge
+from tiletools.autodd.judging.simulated.first_simulation import lacks_source_level, observe_simulated
+from tiletools.autodd.judging.simulated.on_the_card import confirm_on_card, for_any_card
+from tiletools.autodd.judging.survey import (
+    NothingToReduce,
+    Survey,
+    nothing_in,
+    nothing_simulated,
+    survey,
+    survey_of,
+    warm_up,
+)
 from tiletools.autodd.judging.unshrunk import kernel_alone, why_unshrunk
 from tiletools.autodd.reduction import Options, Reduction
 from tiletools.autodd.search import strategy
 from tiletools.autodd.search.descent import Search
 from tiletools.autodd.search.gpu_routes import Routes
+from tiletools.autodd.search.simulated_routes import reduce_simulated
 from tiletools.autodd.source import freeze
 from tiletools.autodd.source.pretty import pretty
 from tiletools.autodd.source.size import size_of
@@ -116,10 +128,8 @@ class Reducer:
             try:
                 found = self._survey(workers)
             except NothingToReduce as nothing:
-                if not (place := first_runs.place_for(nothing.run, workers)):
-                    raise
                 fresh.close()
-                self._reduce_on_gpu(nothing.run, place, workers, pool)
+                self._reduce_running(nothing, workers, pool)
             else:
                 self._reduce_dry(found, workers, pool, fresh)
             self._update(rewrite="")
@@ -128,7 +138,7 @@ class Reducer:
         """The quick survey finds most failures. For the rest, and for "it does not fail", `check` has the last word."""
         options, limits = self.options, Limits(seconds=self.options.timeout)
         verdict, text = options.verdict, options.err_msg or None
-        if verdict and not (text or verdict.failure):
+        if verdict and (verdict.simulated or not (text or verdict.failure)):
             raise nothing_in(verdict.run, None, "")
         if not (verdict and verdict.failure) or (text and text not in error_text(verdict.failure)):
             try:
@@ -179,6 +189,47 @@ class Reducer:
         self._confirm(search, plain, found, fresh, args)
         if likeness:
             self._update(archs=likeness.on_archs(self._saved, args))
+
+    def _reduce_running(self, nothing: NothingToReduce, workers: Runner, pool: Executor) -> None:
+        """For a script that compiles. A GPU is the judge if the user asks for that, or the simulator finds nothing."""
+        options, dry = self.options, nothing.run
+        known = options.verdict.failure if options.verdict and options.verdict.simulated else None
+        place = None if known else first_runs.place_for(dry, workers)
+        has_launches = known or (not dry.failure and (dry.launches or dry.ending.stop))
+        if has_launches and options.simulates and not (place and (options.good or options.sanitize)):
+            seen = observe_simulated(dry.request, known, options.err_msg or None, options.timeout, workers)
+            is_open = (
+                seen.judge.goal.failure and seen.judge.goal.failure.type == "mismatch" and lacks_source_level(seen.run)
+            )
+            if seen.hits and not (place and is_open):
+                self._reduce_simulated(seen, workers, pool)
+                return
+            nothing = nothing_simulated(seen.run, options.err_msg or None)
+        if not place:
+            raise nothing
+        self._reduce_on_gpu(dry, place, workers, pool)
+
+    def _reduce_simulated(self, seen: Observed, workers: Runner, pool: Executor) -> None:
+        found = Survey(seen.run, seen.judge.goal, False, None, [], None, 0)
+        search = Search(seen.judge, pool, self.options.jobs, self._searched, self._begin(found).allows)
+        self._update(rewrite="simulate the kernel alone", simulated=True)
+        likeness = self._likeness(found, workers, pool, seen.judge)
+        gather = functools.partial(strategy.gather, search, found)
+        if note := reduce_simulated(seen, search, gather, self.options.err_msg or None):
+            self._note(note)
+        args = strategy.arguments_left(search)
+        self._update(needs_arguments=bool(args))
+        if likeness:
+            self._update(rewrite="compare with the script")
+            self._note_unlike(strategy.keep_alike(search, likeness, args, searching=True))
+            self._searched(search)
+            self._update(archs=(archs := likeness.on_archs(self._saved, args)))
+            self._save(for_any_card(self._saved, {each.arch: each.reproducer for each in archs}, found.goal.failure))
+        self._update(rewrite="confirm on the GPU")
+        is_confirmed, notes = confirm_on_card(pretty(self._saved), found.goal.failure, args, workers)
+        self._update(confirmed=is_confirmed)
+        for note in notes:
+            self._note(note)
 
     def _reduce_on_gpu(self, dry: Run[object], place: Runner, workers: Runner, pool: Executor) -> None:
         """The whole reduction of a script that compiles, and whose kernels can be launched."""
@@ -234,7 +285,7 @@ class Reducer:
         name = self.options.output.name if self.options.output else "reproducer.py"
 
         def shows(index: int) -> bool:
-            text, failure = search.history[index]
+            text, failure, _ = search.history[index]
             return in_fresh_python(name, pretty(text), replace(goal, failure=failure or goal.failure), args)
 
         self._update(rewrite="confirm in a fresh interpreter", needs_arguments=bool(args))
@@ -244,14 +295,14 @@ class Reducer:
         if shows(last):
             self._update(confirmed=True)
         elif count := bisect.bisect_left(range(last), True, key=lambda index: not shows(index)):
-            self._save(search.history[count - 1][0])
+            self._save(search.history[count - 1].program)
             self._update(confirmed=True)
             self._note("a smaller result did not fail in a fresh interpreter")
         else:
             self._note("it fails in a forked worker, but not in a fresh interpreter")
 
     def _searched(self, search: Search) -> None:
-        self._save(search.history[-1][0])
+        self._save(search.history[-1].program)
         self._update(candidates=search.candidates, rewrite=search.rewrite)
 
     def _save(self, text: str) -> None:

@@ -6,16 +6,20 @@ import collections
 import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tiletools.check.replay import Replay
 from tiletools.core.compiler.arch_limits import Footprint
 from tiletools.core.compiler.kernel_warnings import KernelWarning
 from tiletools.core.model.arch import Arch
 from tiletools.core.model.failure import Failure
+from tiletools.core.model.finding import Finding
 from tiletools.core.model.kernel import Call, Kernel
 from tiletools.core.model.need import Need
 from tiletools.core.model.request import Run
+
+if TYPE_CHECKING:
+    from tiletools.simulate import SimulatedScript
 
 Key = tuple[str | None, str, int]
 
@@ -24,6 +28,7 @@ class Status(str, enum.Enum):
     """How far a kernel got."""
 
     RAN = "ran"
+    SIMULATED = "simulated"
     COMPILED = "compiled"
     NEEDS = "needs"
     FAILED = "failed"
@@ -37,7 +42,7 @@ class Cell:
     arch: Arch
     status: Status
     call: Call | None = None
-    failure: Failure | None = None  # of a kernel that ran: a wrong result, or the first of `findings`
+    failure: Failure | None = None  # of a kernel that was launched: a wrong result, or the first of `findings`
     caught: bool = False  # the script or its autotuner goes on after that failure
     need: Need | None = None
     warnings: tuple[KernelWarning, ...] = ()
@@ -50,7 +55,8 @@ class Cell:
     seeded: bool = False  # the script does not launch it, so it got seeded inputs
     checks_passed: bool | None = None  # the script's own; None if it has none, or did not get to their end
     sanitized: bool = False
-    findings: tuple[Failure, ...] = ()
+    findings: tuple[Failure, ...] = ()  # the simulator's, or the sanitizer's
+    unsimulated: str | None = None  # why the simulator has not got through it
 
     @property
     def target(self) -> str:
@@ -69,6 +75,7 @@ class Cell:
 
     def as_json(self) -> dict[str, Any]:
         """An item of `results`."""
+        is_searched = self.sanitized or self.status is Status.SIMULATED
         figures = ("registers", "shared_bytes", "threads", "tensor_memory_columns")
         return {
             "kernel": self.kernel,
@@ -84,7 +91,8 @@ class Cell:
             "through_ptx": self.through_ptx,
             "seeded": self.seeded,
             "checks_passed": self.checks_passed,
-            "findings": [each.as_json() for each in self.findings] if self.sanitized else None,
+            "findings": [each.as_json() for each in self.findings] if is_searched else None,
+            "reason": self.unsimulated,
             **{name: self.most(name) for name in figures},
         }
 
@@ -99,18 +107,30 @@ class Column:
 
     arch: Arch
     cells: tuple[Cell, ...]
-    run: Run[Any]  # the real run if there was one, else the last dry run
+    run: Run[Any]  # the one that the verdict is from: real, simulated or dry
     need: Need | None = None  # why the script is not for this arch, which nobody has named
     replay: Replay = field(default_factory=Replay)  # makes another dry run fail as this one does
+    simulated: SimulatedScript | None = None
+    is_clean: bool = False  # the simulator has got through all of it, and found nothing
+    seen_on: str | None = None  # the GPU on which the script has failed too, where the failure is a finding
+    disagreement: str | None = None  # between the GPU and the simulator, in a sentence
 
     @property
     def failure(self) -> Failure | None:
-        """The first failure that the script cannot live with."""
-        return next((cell.failure for cell in self.cells if cell.failure and not cell.caught), None)
+        """The first failure that the script cannot live with. Of the simulator's findings it is the root cause."""
+        failures = [cell.failure for cell in self.cells if cell.failure and not cell.caught]
+        root = self.simulated and self.simulated.failure
+        return root if root in failures and failures[0].blame else next(iter(failures), None)
+
+    @property
+    def finding(self) -> Finding | None:
+        """The same, if the simulator has found it."""
+        findings = self.simulated.simulation.findings if self.simulated else ()
+        return next((each for each in findings if each.as_failure() == self.failure), None)
 
     @property
     def ran(self) -> bool:
-        """Whether kernels were launched, and not only compiled."""
+        """Whether kernels were launched on a GPU."""
         return any(cell.ran_on for cell in self.cells)
 
 
@@ -139,7 +159,7 @@ def by_target(columns: Sequence[Column]) -> dict[str, list[Cell]]:
     for cell in (cell for column in columns for cell in column.cells if not cell.other_target):
         targets[cell.target].append(cell)
     others: dict[tuple[str, Key], Cell] = {}
-    for column in sorted(columns, key=lambda each: not each.ran):
+    for column in sorted(columns, key=lambda each: (not each.ran, not each.simulated)):
         for key, cell in zip(keys_of(column.cells), column.cells, strict=True):
             if cell.other_target:
                 others.setdefault((cell.target, key), cell)

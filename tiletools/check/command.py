@@ -22,9 +22,11 @@ from tiletools.core.console.command import (
 from tiletools.core.console.scheduler import add_scheduler_option, connect
 from tiletools.core.errors import ToolError, UsageError
 from tiletools.core.model.arch import Arch, find_arch
+from tiletools.core.model.finding import Simulating
 from tiletools.core.model.kernel import Launch
 from tiletools.core.model.request import Launching, Request, Run
 from tiletools.core.model.script import load_script
+from tiletools.simulate import add_budget
 
 if TYPE_CHECKING:
     from tiletools.check.cells import Column
@@ -32,22 +34,21 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    description = (
-        "Compile each kernel of a script for each arch, hold it against that arch's limits, and run it if a GPU can."
-    )
+    description = "Compile each kernel of a script for each arch, and run it on a GPU or else in the simulator."
     parser = script_parser("check", description, arch=False)
     text = "a list such as sm_80,hopper,b200; may be repeated (default: sm_80,sm_90a,sm_100a)"
     parser.add_argument("--arch", metavar="ARCHS", action="append", default=[], help=text)
     text = "lay a pass config over each kernel's own, as in tl.disable_wgmma=true"
     parser.add_argument("--pass-config", metavar="KEY=VALUE", type=pass_config, action="append", default=[], help=text)
     add_lowering_limit(parser)
+    add_budget(parser)
     add_scheduler_option(parser)
-    group = parser.add_argument_group("on a GPU")
+    group = parser.add_argument_group("running")
     either = group.add_mutually_exclusive_group().add_argument
     either(
         "--sanitize", action="store_true", help="also run under compute-sanitizer's memcheck, racecheck and initcheck"
     )
-    either("--no-run", action="store_true", help="only compile, even where a GPU could run the kernels")
+    either("--no-run", action="store_true", help="only compile: use neither a GPU nor the simulator")
     text = f"a launch that takes longer has hung (default: {Launching.seconds:g})"
     group.add_argument("--timeout", metavar="SECONDS", type=at_least(0.1, float), default=Launching.seconds, help=text)
     text = "for kernels that SCRIPT only compiles: take sizes and index tensors from this script's launches"
@@ -77,6 +78,7 @@ def _work(args: argparse.Namespace) -> Result:
             workers.run(_accept, request.pass_configs).unwrap()
         recorded = _launches_of(Request(original)) if original else ()
         request = replace(request, launching=Launching(args.timeout, seeded=True, recorded=recorded))
+        request = replace(request, simulating=Simulating(args.budget or None))
         checker = Checker(request, workers, args.lower_timeout, tell, launch=not args.no_run)
         columns = checker.dry(archs or DEFAULT_ARCHS, named=bool(archs))
         while (need := all(each.need for each in columns) and columns[-1].need) and (
@@ -137,4 +139,4 @@ def _show_notes(columns: Sequence[Column], idle: Sequence[str], args: argparse.N
         if args.sanitize and not any(each.ran for each in columns):
             terminal.warn(f"{text}, so nothing was sanitized")
         else:
-            terminal.say(f"note: {text}", "dim")
+            terminal.say(f"note: {text}, so the simulator stands in", "dim")

@@ -18,6 +18,7 @@ from tiletools.core.model.script import source_line
 
 _STYLES = {
     Status.RAN: "bold green",
+    Status.SIMULATED: "green",
     Status.COMPILED: "bold cyan",
     Status.NEEDS: "bold yellow",
     Status.FAILED: "bold red",
@@ -40,6 +41,8 @@ def show(columns: Sequence[Column]) -> None:
     needs = dict.fromkeys(cell.need.text(script) for column in columns for cell in column.cells if cell.need)
     if needs:
         terminal.say("\n" + "\n".join(f"{script.name} {each}" for each in needs), stderr=False)
+    for (kernel, reason), archs in _gaps(targets).items():
+        terminal.say(f"note: {kernel} is not simulated in full for {', '.join(archs)}: {reason}", "dim", stderr=False)
     show_warnings(columns)
     for failure in _distinct_failures(targets):
         terminal.say("", stderr=False)
@@ -49,8 +52,8 @@ def show(columns: Sequence[Column]) -> None:
 def show_output(column: Column) -> None:
     """Pass on, to stderr, what the script printed in the run that the column's verdict is from."""
     if output := column.run.output.strip("\n"):
-        dry = ", in a dry run that launched no kernel" if column.run.request.mode is Mode.DRY else ""
-        terminal.say(f"the script's output for {column.arch}{dry}:", "dim")
+        how = {Mode.DRY: ", in a dry run that launched no kernel", Mode.SIMULATED: ", simulated"}
+        terminal.say(f"the script's output for {column.arch}{how.get(column.run.request.mode, '')}:", "dim")
         terminal.echo(f"{output}\n")
 
 
@@ -64,6 +67,14 @@ def show_warnings(columns: Sequence[Column]) -> None:
         lines += [f"  {line}" for line in rest[:_WARNING_LINES]]
         place = f"pass {warning.pass_name}" if warning.pass_name else "stage frontend"
         terminal.say("\n".join([*lines, f"  in {place}, arch {'/'.join(archs)}"]), stderr=False)
+
+
+def _gaps(targets: Mapping[str, Sequence[Cell]]) -> dict[tuple[str | None, str], dict[str, None]]:
+    found: dict[tuple[str | None, str], dict[str, None]] = {}
+    for cell in (cell for cells in targets.values() for cell in cells):
+        if cell.unsimulated:
+            found.setdefault((cell.kernel, cell.unsimulated), {})[cell.target] = None
+    return found
 
 
 def _labels(cells: Sequence[Cell]) -> list[str]:
@@ -91,10 +102,11 @@ def _lines(cell: Cell | None) -> list[str]:
     if cell.need:
         return [f"needs {cell.need.wanted}"]
     lines = [f"{cell.status.value}{where}{' to source only' if cell.unbuilt and not where else ''}"]
-    if cell.status is Status.RAN:
+    if cell.status in (Status.RAN, Status.SIMULATED):
         verdicts = {True: "checks passed", False: "checks failed", None: "not checked"}
-        lines.append("seeded inputs" if cell.seeded else verdicts[cell.checks_passed])
-    if cell.sanitized:
+        is_moot = failure and failure.blame and cell.checks_passed  # they have seen the values of the source level
+        lines += [] if is_moot else ["seeded inputs" if cell.seeded else verdicts[cell.checks_passed]]
+    if cell.sanitized or cell.findings:
         tools = dict.fromkeys(each.name for each in cell.findings)
         lines.append(f"findings: {', '.join(tools)}" if tools else "sanitizers clean")
     return [*lines, *_figures(cell)]
@@ -146,7 +158,9 @@ def _distinct_failures(targets: Mapping[str, Sequence[Cell]]) -> list[Failure]:
         for cell in cells:
             for failure in filter(None, (cell.failure, *cell.findings)):
                 own = failure.message if failure.name == LIMIT_EXCEEDED and not cell.tuned else failure.signature
-                groups.setdefault((own, failure.position, failure.kernel), []).append(replace(failure, arch=target))
+                groups.setdefault((own, failure.position, failure.kernel, failure.pass_name), []).append(
+                    replace(failure, arch=target)
+                )
     return [
         replace(group[0], arch="/".join(dict.fromkeys(str(each.arch) for each in group))) for group in groups.values()
     ]

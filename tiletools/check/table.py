@@ -1,4 +1,4 @@
-"""The verdict of `check` and `report`: on each arch a dry one, then real runs, then the sanitizers."""
+"""The verdict of `check` and `report`: on each arch a dry one, then simulated or real runs, then the sanitizers."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tiletools.check.compiling import Depth
 from tiletools.check.dry_verdict import DryVerdict
 from tiletools.check.examiner import Examiner
 from tiletools.check.running import real_request, run_column, with_findings
+from tiletools.check.simulation import reconciled, simulate_column
 from tiletools.check.usual_archs import gpu_for
 from tiletools.core.capture.sanitizer import TOOLS, locate_fault, sanitize
 from tiletools.core.compiler.store import prepare_quick_builds
@@ -24,6 +25,7 @@ from tiletools.core.model.request import Request
 from tiletools.core.run import names_an_arch, run_script
 from tiletools.core.workers.runner import Limits, Runner, in_parallel
 from tiletools.core.workers.writes import command_writes
+from tiletools.simulate import run_simulated
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -32,7 +34,7 @@ Item = TypeVar("Item")
 class Checker:
     """Checks one script. A kernel may take `lowering` seconds of CPU time to lower. `tell` hears what is being done.
 
-    Without `launch`, no GPU is used. Without `every_figure`, a kernel is built only if the verdict depends on it.
+    Without `launch`, none is run. Without `every_figure`, a kernel is built only if the verdict depends on it.
     """
 
     def __init__(
@@ -50,7 +52,7 @@ class Checker:
         self._depth, self._every_figure = depth, every_figure
         self._limits = Limits(lowering=lowering)
         self._examiner = Examiner(workers, self._limits, tell)
-        # One run may write for real: a real one if there will be one, since a dry run's values are made up.
+        # One run may write for real: a real one if there will be one, else a simulated one, else a dry one.
         self._may_write = [request.allow_writes or command_writes.take_allowance(request.script)]
         self._launches = launch
         tell("loading TileLang")
@@ -70,8 +72,7 @@ class Checker:
         return self._each(lambda arch: self._dry(replace(self._request, arch=arch), named or arch.name == own), archs)
 
     def _dry(self, request: Request, named: bool) -> Column:
-        will_run = self._launches and self._workers.gpus()
-        request = replace(request, allow_writes=not will_run and self._take_the_writes(), write_test_report=False)
+        request = replace(request, allow_writes=not self._launches and self._take_the_writes(), write_test_report=False)
         verdict = DryVerdict(request, self._examiner, self._depth, named=named, every_figure=self._every_figure)
         return verdict.column()
 
@@ -87,9 +88,46 @@ class Checker:
         return self._workers.on(gpu) if gpu else None
 
     def launched(self, columns: Sequence[Column], *, sanitized: bool = False) -> list[Column]:
-        """The columns after a real run of each that a GPU at hand can run."""
-        columns = self._each(self._launched, columns) if self._launches else list(columns)
+        """The columns after a real run of each that a GPU at hand can run, and a simulation of the others."""
+
+        def either(column: Column) -> Column:
+            return self._launched(column) if self.gpu(column.arch) else self.simulated(column)
+
+        columns = self._each(either, columns)
         return self._sanitized(columns) if sanitized else self._each(self._with_faults_located, columns)
+
+    def simulated(self, column: Column, *, is_hasty: bool = False) -> Column:
+        """A dry column after a simulation."""
+        if not self._is_worth_running(column):
+            return column
+        self._tell(f"simulating {self._request.script.path.name} for {column.arch}")
+        request = replace(column.run.request, configs=column.run.request.configs if self._every_figure else 1)
+        request = replace(request, allow_writes=not self._workers.gpus() and self._take_the_writes())
+        request = replace(request, simulating=replace(request.simulating, level="both", is_hasty=is_hasty))
+        return simulate_column(column, request, self._limits, self._workers)
+
+    def alike(self, simulated: Column, arch: Arch) -> Column | None:
+        """A column for another arch, if the source level has the same finding there. Nothing is compiled."""
+        request = replace(simulated.run.request, arch=arch, allow_writes=False)
+        request = replace(request, simulating=replace(request.simulating, level="source"))
+        failure = run_simulated(request, limits=self._limits, workers=self._workers).failure
+        if not (failure and failure.same_as(simulated.failure)):
+            return None
+        return replace(
+            simulated,
+            arch=arch,
+            cells=tuple(replace(each, arch=arch) for each in simulated.cells),
+            seen_on=None,
+            disagreement=None,
+        )
+
+    def confirmed(self, dry: Column, simulated: Column) -> Column:
+        """A simulated column, with what a GPU at hand says to it."""
+        real = self._launched(dry)
+        if not real.ran:
+            return simulated if real is dry else real
+        both = reconciled(simulated, real)
+        return both if both.failure and both.failure.blame else self._with_faults_located(both)
 
     def write_test_report(self, columns: Sequence[Column]) -> None:
         """If pytest was asked for a report, run it once more to write one, in which a failure on any arch counts."""
@@ -105,13 +143,15 @@ class Checker:
     def _each(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         return in_parallel(function, items, max(self._workers.slots(), 3))
 
-    def _launched(self, column: Column) -> Column:
-        gpu = gpu_for(column.arch, self._workers)
+    def _is_worth_running(self, column: Column) -> bool:
         cells = [each for each in column.cells if each.status is not Status.NEEDS]
         hopeless = column.cells and all(each.status is Status.FAILED and each.kernel for each in cells)
         hangs = any(each.failure and each.failure.type == "timeout" for each in cells)
         foreign = any(each.other_target and each.unbuilt for each in cells)
-        if not gpu or column.need or hopeless or hangs or foreign:
+        return self._launches and not (column.need or hopeless or hangs or foreign)
+
+    def _launched(self, column: Column) -> Column:
+        if not (gpu := gpu_for(column.arch, self._workers)) or not self._is_worth_running(column):
             return column
         self._tell(f"running {self._request.script.path.name} on the {gpu.name}")
         return run_column(column, gpu, self._limits, self._workers.on(gpu), allow_writes=self._take_the_writes())

@@ -24,6 +24,7 @@ from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.request import Mode, Request, Run
 from tiletools.core.run import run_script
 from tiletools.core.workers.runner import Limits, Runner, in_parallel, shared_workers
+from tiletools.simulate import run_simulated
 
 SLOW_PROBE_SECONDS = 10.0  # of CPU time, for each try at a kernel whose lowering did not end
 _NO_REPEAT = "the failure does not come every time, so no switch can be shown to avoid it"
@@ -35,7 +36,7 @@ _LAUNCH_SECONDS = 5.0  # a kernel that lacks a pass may well hang
 
 @dataclass(frozen=True)
 class Workaround:
-    """A change with which the whole script compiles or, for a failure on a GPU, runs and passes its own checks."""
+    """A change with which the whole script compiles or, for a failure at run time, runs or is simulated without one."""
 
     pass_configs: Mapping[str, Any] = field(default_factory=dict)
     skipped_pass: str | None = None  # points at the compiler's fault; TileLang has no switch for it
@@ -57,15 +58,20 @@ def find_workarounds(
 ) -> tuple[Workaround, ...]:
     """The workarounds for a failure of this request, each confirmed on the whole script through nvcc.
 
-    A failure of the frontend has none, nor has a missing feature. Without `skipping`, only pass configs are tried.
+    A failure of the frontend has none, nor has a missing feature or a finding that is the author's.
+    Without `skipping`, only pass configs are tried.
     Raises `ToolError` for a failure that does not repeat, which any switch would seem to avoid; on a GPU, only if it is
     to be `steady`.
     """
     if failure.stage in (Stage.SCRIPT, Stage.FRONTEND) or failure.kernel_index is None or failure.need:
         return ()
+    if failure.blame == "author" or failure.pass_name == "frontend":
+        return ()
     runner = workers or shared_workers()
     runner.prepare(prepare_quick_builds)
     request = replace(request, locate=False, allow_writes=False, write_test_report=False, strict=False)
+    if failure.blame:
+        return _when_simulated(request, failure, limits, runner)
     if failure.stage is Stage.RUN and failure.name not in (LIMIT_EXCEEDED, LAUNCH_REFUSED):
         return _when_running(request, failure, limits, runner, skipping, steady)
     return _when_compiling(replace(request, mode=Mode.DRY), failure, limits or Limits(), runner)
@@ -147,6 +153,29 @@ def _probe(kernel: Kernel, failure: Failure) -> None:
     elif failure.stage is Stage.NVCC:
         with running_nvcc(kernel):
             check_cuda(cuda, kernel.arch, kernel.pass_configs, "frontend")
+
+
+def _when_simulated(
+    request: Request, failure: Failure, limits: Limits | None, runner: Runner
+) -> tuple[Workaround, ...]:
+    """The simulator must get as far with a switch as without, and find nothing."""
+    request = replace(request, mode=Mode.DRY, configs=1, movable=False)
+    dry: Run[None] = run_script(request, limits=limits, workers=runner)
+    own = next((each.kernel.pass_configs for each in dry.kernels if each.kernel.name == failure.kernel), {})
+
+    def probe(switches: Sequence[Switch], *, is_hasty: bool = True) -> Failure | None:
+        changed = replace(request, pass_configs={**request.pass_configs, **dict(switches)})
+        changed = replace(changed, simulating=replace(request.simulating, is_hasty=is_hasty))
+        if is_hasty and not request.kernel:
+            changed = replace(changed, kernel=failure.kernel)  # the others then run at the source level alone
+        visit, setup = (None, None) if is_hasty else judging_hooks(Depth.QUICK)
+        done = run_simulated(changed, visit, setup=setup, limits=limits, workers=runner)
+        judged = [each for each in done.simulation.launches if each.kernel == failure.kernel and each.level == "ptx"]
+        return done.failure or (None if judged and all(each.sampled or not each.gap for each in judged) else failure)
+
+    promising = promising_sets(switches_for(own), probe, failure.same_as, runner.slots())
+    verdicts = in_parallel(lambda each: probe(each, is_hasty=False), promising, runner.slots())
+    return tuple(Workaround(dict(each)) for each, found in zip(promising, verdicts, strict=True) if not found)
 
 
 def _when_running(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,11 +13,9 @@ from tiletools.core.console import terminal
 from tiletools.core.console.command import Result, at_least, request_from, run_command, script_parser, show_notes
 from tiletools.core.errors import UsageError
 from tiletools.core.files import check_output, writable_folder
-from tiletools.core.model.failure import Stage
+from tiletools.core.model.finding import Simulating
 from tiletools.core.model.position import shown_path
-from tiletools.report.dossier import Dossier
-
-_SHOWN_LINES = 30
+from tiletools.simulate import add_budget
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,16 +28,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     text = "candidates at a time (default: the number of cores)"
     parser.add_argument("-j", "--jobs", metavar="N", type=at_least(1), help=text)
     add_lowering_limit(parser, "--timeout")
+    add_budget(parser)
+    parser.add_argument("--no-run", action="store_true", help="only compile: use neither a GPU nor the simulator")
     return run_command(parser, argv, _work)
 
 
 def _work(args: argparse.Namespace) -> Result:
-    request = request_from(args)
+    request = request_from(args, simulating=Simulating(args.budget or None))
     from tiletools.autodd import Options
     from tiletools.check import show_output, warnings_of
     from tiletools.core.workers.runner import available_cores
     from tiletools.report.folder import PARTS, REPRODUCER, Folder
     from tiletools.report.investigation import Investigation
+    from tiletools.report.verdict_printer import VerdictPrinter
 
     path = request.script.path
     if args.output and args.output.is_file():
@@ -49,10 +49,12 @@ def _work(args: argparse.Namespace) -> Result:
         check_output(args.output / name, path)
     folder = args.output or _new_folder(writable_folder(Path.cwd(), path.parent), f"{path.stem}-report")
     options = Options(err_msg=args.err_msg, jobs=args.jobs or available_cores(), timeout=args.lower_timeout)
+    printer = VerdictPrinter(stderr=args.json)
     try:
         with terminal.progress(f"running {shown_path(path)}") as update:
-            announce = functools.partial(_announce, stderr=args.json)
-            findings = Investigation(request, Folder(folder), options, update, announce).run()
+            findings = Investigation(
+                request, Folder(folder), options, update, printer.announce, launch=not args.no_run
+            ).run()
     finally:
         if not args.output:
             with contextlib.suppress(OSError):  # unless something was written
@@ -67,14 +69,19 @@ def _work(args: argparse.Namespace) -> Result:
         "files": list(findings.files.values()),
         "archs": {name: each.status for name, each in findings.archs.items()},
         "ran": [name for name, each in findings.archs.items() if each.ran],
+        "simulated": [name for name, each in findings.archs.items() if each.simulated],
+        "blame": findings.blame,
+        "seen_on": findings.own.seen_on,
+        "disagreements": {each.arch.name: each.disagreement for each in findings.columns if each.disagreement},
         "needs": need and need.as_json(),
         "warnings": [{**each.as_json(), "archs": where} for each, where in warnings_of(findings.columns).items()],
         "workarounds": [each.pass_configs for each in findings.workarounds or () if not each.skipped_pass],
         "passes_at_fault": [each.skipped_pass for each in findings.workarounds or () if each.skipped_pass],
         "left_out": findings.gaps,
     }
-    status = 130 if findings.interrupted else int(findings.failure is not None and not findings.files)
-    return Result(facts, lambda: _show(findings, folder), findings.failure, status, shows_failure=True)
+    is_done = not findings.failure or findings.files or findings.blame == "author"
+    status = 130 if findings.interrupted else int(not is_done)
+    return Result(facts, lambda: printer.finish(findings, folder), findings.failure, status, shows_failure=True)
 
 
 def _new_folder(parent: Path, name: str) -> Path:
@@ -84,43 +91,3 @@ def _new_folder(parent: Path, name: str) -> Path:
             (folder := parent / (name if number == 1 else f"{name}-{number}")).mkdir()
             break
     return Path(shown_path(folder))
-
-
-def _announce(findings: Dossier, *, stderr: bool) -> None:
-    from tiletools.check import show_output
-
-    failure = findings.failure
-    assert failure
-    with terminal.pausing_progress():
-        show_output(findings.own)
-        terminal.show_failure(failure, stderr=stderr)
-        if failure.type == "timeout" and failure.stage is not Stage.RUN:
-            terminal.say("  If you can wait longer, raise --timeout.", stderr=stderr)
-
-
-def _show(findings: Dossier, folder: Path) -> None:
-    from tiletools.check import show_warnings
-    from tiletools.report.verdict import arch_lines, caught_lines, good_news, workaround_lines
-
-    if not findings.failure:
-        terminal.say(good_news(findings), "bold green", stderr=False)
-    show_warnings(findings.columns)
-    lines = [*arch_lines(findings), *caught_lines(findings), *workaround_lines(findings)]
-    if reduction := findings.reduction:
-        before = f" of {reduction.tokens_before}" * (reduction.tokens_after < reduction.tokens_before)
-        size = f"{len(reduction.text.splitlines())} lines, {reduction.tokens_after}{before} tokens"
-        lines.append(
-            ("Reproducer", f"{size}, {'confirmed' if reduction.confirmed else 'not confirmed'} in a fresh interpreter")
-        )
-        lines += [("Note", note) for note in reduction.notes]
-    if findings.conflict:
-        lines.append(("Its conflict", findings.conflict))
-    lines += [("Left out", f"{part}: {reason}") for part, reason in findings.gaps.items()]
-    print()
-    for label, text in lines:
-        terminal.say(f"{label + ':':15}{text}", "bold green" if "pass_configs=" in text else "", stderr=False)
-    if reduction and reduction.text.count("\n") <= _SHOWN_LINES:
-        print()
-        terminal.show_code(reduction.text, "python")
-    if findings.files:
-        terminal.say(f"\nWrote {folder}/: {', '.join(findings.files.values())}", "bold", stderr=False)

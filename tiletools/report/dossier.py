@@ -22,6 +22,7 @@ class OnArch:
     failure: Failure | None = None
     need: Need | None = None
     ran: bool = False  # every kernel was launched
+    simulated: bool = False  # or simulated in full
     built: bool = True  # else a kernel's source was only generated
 
     @property
@@ -36,7 +37,7 @@ class Dossier:
 
     own: Column  # for the arch that the report is about
     failure: Failure | None
-    others: tuple[Column, ...] = ()
+    others: tuple[Column, ...] | None = None  # None until they are known
     workarounds: tuple[Workaround, ...] | None = None  # None if they were not looked for
     reduction: Reduction | None = None
     reproduced: Failure | None = None  # as the reproducer has it
@@ -51,9 +52,14 @@ class Dossier:
         return self.own.run
 
     @property
+    def blame(self) -> str | None:
+        """`author` or `compiler`; None if there is no failure, or that is not known."""
+        return self.failure.blame if self.failure else None
+
+    @property
     def columns(self) -> list[Column]:
         """All, from the oldest arch to the newest."""
-        return sorted((self.own, *self.others), key=lambda each: each.arch)
+        return sorted((self.own, *(self.others or ())), key=lambda each: each.arch)
 
     @property
     def archs(self) -> dict[str, OnArch]:
@@ -67,6 +73,10 @@ class Dossier:
                     each.failure is failure for each in column.cells if each.target != target and each.kernel
                 )
                 ran = any(each.ran_on for each in cells) and all(each.ran_on or each.tuned for each in cells)
+                is_simulated = [
+                    each.status == "simulated" for each in cells if not (each.tuned and each.status == "compiled")
+                ]
+                simulated = bool(is_simulated) and all(is_simulated)
                 built = not any(each.unbuilt and not each.tuned for each in cells)
-                found[target] = OnArch(None if elsewhere else failure, column.need, ran, built)
+                found[target] = OnArch(None if elsewhere else failure, column.need, ran, simulated, built)
         return found

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tiletools.check import SLOW_PROBE_SECONDS
 from tiletools.core.console.privacy import Privacy
@@ -63,7 +64,8 @@ class Folder:
             return findings
         if reduction and reduction.output:
             script = load_script(reduction.output, request.script.args if reduction.needs_arguments else ())
-            request = Request(script, None if reduction.confirmed else request.arch)
+            arch = findings.own.arch if reduction.simulated else None if reduction.confirmed else request.arch
+            request = Request(script, arch)
         elif failure.kernel_index is not None:
             request = replace(request, kernel=failure.kernel)
         request = replace(request, mode=Mode.DRY, movable=False, strict=False, write_test_report=False)
@@ -72,7 +74,12 @@ class Folder:
         tell("tracing the passes")
         with self.making(TRACE):
             nvcc, whole = failure.stage is Stage.NVCC, reduction is not None
-            traced, page = shareable_page(request, _privacy(findings), whole_source=whole, nvcc=nvcc, limits=limits)
+            options: dict[str, Any] = {
+                "whole_source": whole,
+                "nvcc": nvcc,
+                "at_pass": failure.blame and failure.pass_name,
+            }
+            traced, page = shareable_page(request, _privacy(findings), limits=limits, **options)
             self._write(TRACE, page)
             if failure.same_as(traced.failure) and failure.type != "timeout":
                 findings = replace(findings, reproduced=traced.failure)

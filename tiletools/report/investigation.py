@@ -9,23 +9,22 @@ from concurrent.futures import Executor, Future
 from dataclasses import replace
 
 from tiletools.autodd import Behaviour, NothingToReduce, Options, Reducer, Reduction
-from tiletools.check import DEFAULT_ARCHS, Checker, Column, Depth, Workaround, find_workarounds
-from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
+from tiletools.check import Checker, Column, Depth, Workaround, find_workarounds
 from tiletools.core.cuda.installation import cuda_home
-from tiletools.core.cuda.present import default_arch, present_gpu
 from tiletools.core.errors import ToolError
-from tiletools.core.model.failure import Failure, Stage
+from tiletools.core.model.failure import Stage
 from tiletools.core.model.request import Mode, Request, Run
-from tiletools.core.run import names_an_arch
 from tiletools.core.workers.runner import Limits, job_threads, shared_workers
 from tiletools.report.dossier import Dossier
 from tiletools.report.folder import REPRODUCER, Folder
+from tiletools.report.inquest import Inquest
 
 
 class Investigation:
     """Makes the report for one request. `options.timeout` is the CPU time that a kernel may take to lower.
 
-    `tell` hears what is being done, and `announce` gets the findings as soon as they have a failure.
+    `tell` hears what is being done, and `announce` gets the findings as soon as they have a failure, and whenever
+    more is known. Without `launch`, kernels are only compiled.
     """
 
     def __init__(
@@ -35,6 +34,8 @@ class Investigation:
         options: Options,
         tell: Callable[[str], None],
         announce: Callable[[Dossier], None],
+        *,
+        launch: bool = True,
     ) -> None:
         self._request, self._folder, self._options = request, folder, options
         self._tell, self._announce = tell, announce
@@ -42,83 +43,50 @@ class Investigation:
         depth = Depth.FULL if cuda_home() else Depth.SOURCE
         self._findings: Dossier | None = None
         self._checker = Checker(
-            request, shared_workers(), options.timeout, self._progress, depth=depth, every_figure=False
+            request, shared_workers(), options.timeout, self._progress, launch=launch, depth=depth, every_figure=False
         )
+        self._inquest = Inquest(request, self._checker, announce, folder.gaps)
         self._beside: dict[str, Future[tuple[Column, ...]] | Future[tuple[Workaround, ...]]] = {}
 
     def run(self) -> Dossier:
-        """Find out all that can be found. Nothing is written if nothing fails; after Ctrl-C, what is known so far."""
-        dry = self._own()
+        """Find out all that can be found. After Ctrl-C, what is known so far is written.
+
+        Nothing is written if nothing fails, or for a finding that is the author's.
+        """
+        dry, err_msg = self._inquest.own(), self._options.err_msg
         if not dry.cells:
             dry.run.require_kernels()
-        own = self._launched(dry)
-        findings = Dossier(own, own.failure)
-        if not (findings.failure or self._options.err_msg):
-            findings = self._with_other_archs(findings)
-            dry = findings.own if findings.own.arch != dry.arch else dry
-        # A race may need many runs to show, which is AutoDD's first step on a GPU.
-        if findings.failure or findings.own.ran or self._options.err_msg:
-            findings = self._explain(findings, dry)
+        findings = Dossier(dry, dry.failure) if dry.failure else self._inquest.executed(dry)
+        own, failure = findings.own, findings.failure
+        if failure and not dry.failure:
+            self._announce(findings)
+        # A race that the simulator cannot see may need many runs to show, which is AutoDD's first step on a GPU.
+        if not (failure and failure.blame == "author") and (failure or err_msg or (own.ran and not own.is_clean)):
+            findings = self._explain(findings, own if own.simulated and failure else self._inquest.dry[own.arch])
         if not findings.interrupted:
             self._checker.write_test_report([findings.own] if self._request.arch else findings.columns)
         return replace(findings, gaps=self._folder.gaps, files=self._folder.files)
-
-    def _own(self) -> Column:
-        """The dry verdict for the arch that the script is for."""
-        own = self._checker.own()
-        need, failure = own.run.moved_for, own.failure
-        # The oldest arch with a feature may be a small card's, as with fp8, and nobody has asked for that one.
-        if need and failure and failure.name == LIMIT_EXCEEDED and own.arch not in DEFAULT_ARCHS:
-            for usual in self._checker.dry([arch for arch in DEFAULT_ARCHS if arch in need.archs][:1], named=False):
-                return replace(usual, run=replace(usual.run, moved_for=need))
-        return own
 
     def _progress(self, text: str) -> None:
         if self._findings is None:  # later, the reduction has more to tell
             self._tell(text)
 
-    def _launched(self, dry: Column) -> Column:
-        return dry if dry.failure else self._checker.launched([dry])[0]
-
-    def _with_other_archs(self, findings: Dossier) -> Dossier:
-        """For a script that has no failure on its own arch."""
-        own = findings.own
-        others = self._other_archs(own, None)
-        # The default arch is only our guess at the user's GPU, so a failure on another is what they came for.
-        guessed = not (names_an_arch(self._request) or present_gpu() or own.run.moved_for)
-        failing = next((each for each in others if each.failure), None)
-        if failing and guessed and all(each.kernel.arch == default_arch().name for each in own.run.kernels):
-            return Dossier(failing, failing.failure, (own, *(each for each in others if each is not failing)))
-        return replace(findings, others=others)
-
-    def _other_archs(self, own: Column, failure: Failure | None) -> tuple[Column, ...]:
-        """The usual archs but the script's own. A failure that only a GPU shows is looked for where one can run."""
-        if all(each.other_target or not each.kernel for each in own.cells) or (
-            failure and failure.stage is Stage.SCRIPT
-        ):
-            return ()
-        archs = [arch for arch in DEFAULT_ARCHS if arch != own.arch]
-        if failure and own.ran and (untried := [arch for arch in archs if not self._checker.gpu(arch)]):
-            self._folder.gaps[", ".join(map(str, untried))] = "no GPU here can run that code"
-            archs = [arch for arch in archs if arch not in untried]
-        columns = self._checker.dry(archs, named=False)
-        return tuple(map(self._launched, columns) if own.ran else columns)
-
-    def _explain(self, findings: Dossier, dry: Column) -> Dossier:
+    def _explain(self, findings: Dossier, verdict: Column) -> Dossier:
         options = replace(
             self._options,
             output=self._folder.path / REPRODUCER,
             timeout=60 + self._options.timeout + 4 * findings.run.seconds,  # the script's own time does not count
-            verdict=dry,
+            verdict=verdict,
+            simulates=not findings.own.ran,
         )
         reducer = None
         try:
             with job_threads(2) as pool:
-                if findings.failure and not options.err_msg:
+                if findings.failure and (findings.failure.blame or not options.err_msg):
                     self._know(findings, pool)
                 follow = functools.partial(self._follow, findings, pool, lambda: reducer)
                 behaviour = functools.partial(self._behaviour, pool)
-                reducer = Reducer(dry.run.request, replace(options, behaviour=behaviour), follow)
+                reducer = Reducer(verdict.run.request, replace(options, behaviour=behaviour), follow)
                 if not self._reduce(reducer):
                     return findings
                 self._start_beside(pool)
@@ -174,7 +142,9 @@ class Investigation:
         assert known
         assert known.failure
         if "others" not in self._beside:
-            self._beside["others"] = pool.submit(lambda: known.others or self._other_archs(known.own, known.failure))
+            self._beside["others"] = pool.submit(
+                lambda: self._inquest.others_compiled(known.own) if known.others is None else known.others
+            )
             if known.failure.stage is not Stage.SCRIPT:
                 self._beside["workarounds"] = pool.submit(
                     find_workarounds, known.run.request, known.failure, limits=self._limits
@@ -187,7 +157,7 @@ class Investigation:
             with contextlib.suppress(ToolError):  # it is noted when the report is put together
                 future.result()
         known = self._gather(None)
-        archs = {each.arch: each.failure for each in known.others if not each.need}
+        archs = {each.arch: each.failure for each in known.others or () if not each.need}
         return Behaviour(archs, [each.pass_configs for each in known.workarounds or () if not each.skipped_pass])
 
     def _gather(self, reducer: Reducer | None) -> Dossier:

@@ -10,7 +10,7 @@ import jinja2
 from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.core.console.privacy import Privacy
 from tiletools.core.console.terminal import place_of, printable
-from tiletools.core.model.failure import Stage
+from tiletools.core.model.failure import Failure, Stage
 from tiletools.report.dossier import Dossier
 from tiletools.report.verdict import arch_lines, workaround_lines
 from tiletools.report.versions import versions
@@ -36,7 +36,7 @@ def bug_report(findings: Dossier, privacy: Privacy) -> str:
 
     error = ": ".join(filter(None, (failure.name if failure.type == "exception" else "", failure.message)))
     return environment.get_template("report.md.j2").render(
-        title=private(failure.summary.partition("is false: ")[2] or failure.summary)[:120],
+        title=private(_title(failure))[:120],
         place=private(place_of(replace(failure, arch=failure.arch if failure.stage is not Stage.FRONTEND else None))),
         line=failure.line if findings.reproduced and findings.reduction else None,
         error=private("\n".join(error.split("\n")[:_ERROR_LINES])),
@@ -44,7 +44,8 @@ def bug_report(findings: Dossier, privacy: Privacy) -> str:
         confirmed=findings.reduction and findings.reduction.confirmed,
         on_gpu=failure.stage is Stage.RUN,
         is_a_bug=not (failure.need or failure.name == LIMIT_EXCEEDED),
-        seen_on_gpu=findings.own.ran,
+        seen_on_gpu=findings.own.ran or findings.own.seen_on,
+        simulated=failure.blame is not None,
         in_python=failure.stage is Stage.SCRIPT,
         facts=[
             (label, private(text))
@@ -55,6 +56,15 @@ def bug_report(findings: Dossier, privacy: Privacy) -> str:
         gaps={part: private(reason) for part, reason in findings.gaps.items()},
         versions=versions(),
     )
+
+
+def _title(failure: Failure) -> str:
+    if not failure.blame:
+        return failure.summary.partition("is false: ")[2] or failure.summary
+    fault = {"mismatch": "Wrong values", "uninitialised": "A read of unwritten memory", "race": "A race"}
+    fault |= {"deadlock": "A hang", "out_of_bounds": "An access out of bounds", "misaligned": "A misaligned access"}
+    cause = "the frontend" if failure.pass_name == "frontend" else failure.pass_name
+    return f"{fault.get(failure.name, failure.name)}{f' from {cause}' if cause else ''}, for {failure.arch}"
 
 
 def _ticks(text: str, least: int) -> str:

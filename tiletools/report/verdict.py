@@ -22,11 +22,34 @@ def good_news(findings: Dossier) -> str:
     if all(each.ran for each in archs.values()):
         checks = "its checks passed" if any(cell.checks_passed for cell in own.cells) else "it checks no result"
         return f"{name} works for {where}: its kernels ran, and {checks}."
+    if all(each.simulated for each in archs.values()) and own.simulated:
+        simulation = own.simulated.simulation
+        checks = (
+            "its checks passed"
+            if simulation.checks_passed
+            else "no check of its own was made, so its values may be wrong"
+        )
+        return f"{name} is simulated for {where}: nothing was found, and {checks}."
     if not all(each.built for each in archs.values()):
         reason = next(cell.unbuilt for cell in own.cells if cell.unbuilt and not cell.tuned)
         return f"{name} lowers to source code for {where}; {reason}."
     unknown = "Not all its kernels were launched" if own.ran else "Nothing ran, so its results were not checked"
+    if gap := next((each for each in own.cells if each.unsimulated and not each.tuned), None) or next(
+        (each for each in own.cells if each.unsimulated), None
+    ):
+        unknown = f"The simulator found nothing, but has not got through {gap.kernel}: {gap.unsimulated}"
     return f"{name} compiles for {where}. {unknown}."
+
+
+def whose_fault(findings: Dossier) -> str | None:
+    """The sentence that a verdict leads with."""
+    failure = findings.failure
+    if findings.blame == "author":
+        return "This is a mistake in the script, and no bug of TileLang's."
+    if not (failure and findings.blame):
+        return None
+    place = "its frontend" if failure.pass_name == "frontend" else f"the pass {failure.pass_name}"
+    return f"This is TileLang's fault{f', in {place}' if failure.pass_name else ''}."
 
 
 def arch_lines(findings: Dossier, *, with_lines: bool = True) -> Iterator[tuple[str, str]]:
@@ -34,7 +57,9 @@ def arch_lines(findings: Dossier, *, with_lines: bool = True) -> Iterator[tuple[
     archs, failure, script = findings.archs, findings.failure, findings.run.request.script.path
     failing = {name: each.failure for name, each in archs.items() if each.failure}
     if same := [name for name, each in failing.items() if each.same_as(failure)]:
-        yield "Fails on", ", ".join(same)
+        seen = {each.arch.name: f" (seen on the {each.seen_on})" for each in findings.columns if each.seen_on}
+        how = " (simulated)" * bool(failure and failure.blame)
+        yield "Fails on", ", ".join(each + seen.get(each, how) for each in same) if seen else ", ".join(same) + how
     for name, other in failing.items():
         if name not in same:
             place = f"{other.position}: " if with_lines and other.position else ""
@@ -48,11 +73,15 @@ def arch_lines(findings: Dossier, *, with_lines: bool = True) -> Iterator[tuple[
     well = {name: each for name, each in archs.items() if each.status == "ok"}
     for label, names in (
         ("Works on", [name for name, each in well.items() if each.ran]),
-        ("Compiles for", [name for name, each in well.items() if each.built and not each.ran]),
-        ("Lowers for", [name for name, each in well.items() if not (each.built or each.ran)]),
+        ("Clean on", [name for name, each in well.items() if each.simulated]),
+        ("Compiles for", [name for name, each in well.items() if each.built and not (each.ran or each.simulated)]),
+        ("Lowers for", [name for name, each in well.items() if not (each.built or each.ran or each.simulated)]),
     ):
         if names:
-            yield label, ", ".join(names)
+            yield label, ", ".join(names) + " (simulated)" * (label == "Clean on")
+    for column in findings.columns:
+        if column.disagreement:
+            yield "They disagree", f"for {column.arch}, {column.disagreement}"
 
 
 def caught_lines(findings: Dossier) -> Iterator[tuple[str, str]]:
@@ -77,6 +106,8 @@ def workaround_lines(findings: Dossier) -> Iterator[tuple[str, str]]:
     if findings.workarounds == () and (failure := findings.failure):
         if failure.need:
             yield "Workaround", f"none; it takes {failure.need.wanted}"
+        elif failure.pass_name == "frontend":
+            yield "Workaround", "none; it goes wrong before any pass runs"
         elif failure.stage is Stage.FRONTEND:
             yield "Workaround", "none; it fails before any pass runs"
         elif failure.type == "timeout" and failure.stage is not Stage.RUN:

@@ -5,8 +5,21 @@ from typing import TYPE_CHECKING
 from tiletools.core.exports import lazy_exports
 
 if TYPE_CHECKING:
+    from tiletools.simulate.command import add_budget as add_budget
     from tiletools.simulate.notebook import Simulator, simulating
+    from tiletools.simulate.render import show_finding as show_finding
+    from tiletools.simulate.script_simulation import SimulatedScript as SimulatedScript
+    from tiletools.simulate.script_simulation import run_simulated as run_simulated
 
 __all__ = ["Simulator", "simulating"]
 
-__getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, "notebook"))
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        **dict.fromkeys(__all__, "notebook"),
+        # These are for the other tools, and may change.
+        **dict.fromkeys(("SimulatedScript", "run_simulated"), "script_simulation"),
+        "add_budget": "command",
+        "show_finding": "render",
+    },
+)

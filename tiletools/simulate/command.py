@@ -24,8 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = script_parser("simulate", text, configs=1)
     text = "source: the kernel as it was written; ptx: as the arch gets it; both: the one against the other (default)"
     parser.add_argument("--level", choices=LEVELS, default="both", help=text)
-    text = f"billions of steps for a launch, about a second each; 0 for no limit (default: {DEFAULT_BUDGET:g})"
-    parser.add_argument("--budget", metavar="N", type=at_least(0, float), default=DEFAULT_BUDGET, help=text)
+    add_budget(parser)
     text = "cores for a launch's blocks at the ptx level; the result is the same (default: all)"
     parser.add_argument("-j", "--jobs", metavar="N", type=at_least(1), help=text)
     parser.add_argument("--plot", metavar="FILE", help="draw a failed comparison over the tiles: .png, .svg or .pdf")
@@ -36,6 +35,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     text = "the block for --show and --break (default: 0)"
     parser.add_argument("--block", metavar="X[,Y[,Z]]", type=_block, default=(0, 0, 0), help=text)
     return run_command(parser, argv, _work)
+
+
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    """Add `--budget`."""
+    text = f"billions of steps for a simulated launch, about a second each; 0 for all (default: {DEFAULT_BUDGET:g})"
+    parser.add_argument("--budget", metavar="N", type=at_least(0, float), default=DEFAULT_BUDGET, help=text)
 
 
 def _block(text: str) -> tuple[int, ...]:

@@ -49,9 +49,8 @@ def show_notes(run: Run[None], simulation: Simulation, block: tuple[int, ...]) -
 def show(simulation: Simulation, failure: Failure | None, verdict: str) -> None:
     """Print the findings, the launches and the verdict on stdout."""
     for finding in simulation.findings[:_MOST_FINDINGS]:
-        first, *rest = _lines_of(finding)
-        terminal.say(first, "bold red", stderr=False)
-        terminal.say("\n".join([*rest, ""]), stderr=False)
+        show_finding(finding, stderr=False)
+        terminal.say("", stderr=False)
     if (more := len(simulation.findings) - _MOST_FINDINGS) > 0:
         terminal.say(f"... and {more} more findings (--json has them)\n", stderr=False)
     if failure:
@@ -61,13 +60,21 @@ def show(simulation: Simulation, failure: Failure | None, verdict: str) -> None:
     terminal.say(f"{verdict}: {_reason(simulation, failure, verdict)}", _STYLES[verdict], stderr=False)
 
 
+def show_finding(finding: Finding, *, stderr: bool) -> None:
+    """Print one, with its source lines."""
+    first, *rest = _lines_of(finding)
+    terminal.say(first, "bold red", stderr=stderr)
+    terminal.say("\n".join(rest), stderr=stderr)
+
+
 def _lines_of(finding: Finding) -> Iterator[str]:
     first, *rest = finding.message.split("\n")
     yield f"{finding.position}: error: {first}" if finding.position else f"error: {first}"
     yield from _quoted(finding.position)
     yield from (f"  {line}" for line in rest)
     if finding.other and finding.other != finding.position and finding.kind is not Fault.DEADLOCK:
-        yield f"{finding.other}: note: {_OTHER.get(finding.kind, 'the other access')}"
+        is_stored = finding.kind is Fault.MISMATCH and finding.pass_name not in (None, "frontend")
+        yield f"{finding.other}: note: {'stored here' if is_stored else _OTHER.get(finding.kind, 'the other access')}"
         yield from _quoted(finding.other)
     culprit = f", pass {finding.pass_name}" if finding.pass_name else ""
     subject = f"{finding.kind.value} in kernel {finding.kernel}"

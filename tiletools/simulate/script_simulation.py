@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 import sys
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from tiletools.core.console import terminal
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.finding import LaunchProgress, Simulation
 from tiletools.core.model.kernel import Kernel, Launch
-from tiletools.core.model.request import Request, Run
+from tiletools.core.model.request import Mode, Request, Run
 from tiletools.core.run import run_script
 from tiletools.core.workers.fork_server import in_client
 from tiletools.core.workers.runner import shared_workers
@@ -40,11 +41,14 @@ class SimulatedScript:
         return self.simulation.findings[0].as_failure() if self.simulation.findings else self.run.failure
 
     @property
+    def has_run_out(self) -> bool:
+        """Whether this machine's time or memory has ended the script."""
+        return self.failure is not None and self.failure.type in ("memory", "timeout")
+
+    @property
     def verdict(self) -> str:
         """A script that fails on any GPU is `faulty` too."""
-        if self.failure and self.failure.type in ("memory", "timeout"):  # these are this machine's limits
-            return "incomplete"
-        return "faulty" if self.failure else self.simulation.verdict
+        return "incomplete" if self.has_run_out else "faulty" if self.failure else self.simulation.verdict
 
 
 def simulate_script(request: Request, tell: Callable[[str], None] = lambda text: None) -> SimulatedScript:
@@ -64,19 +68,36 @@ def simulate_script(request: Request, tell: Callable[[str], None] = lambda text:
     return simulated
 
 
-def run_simulated(request: Request, **options: Any) -> SimulatedScript:
-    """`run_script` for a request in `Mode.SIMULATED`."""
+def run_simulated(
+    request: Request,
+    visit: Callable[[Kernel], Any] | None = None,
+    *,
+    setup: Callable[[Session], object] | None = None,
+    finish: Callable[[Session, BaseException | None], object] | None = None,
+    **options: Any,
+) -> SimulatedScript:
+    """`run_script` on the simulated device. What `finish` returns is dropped."""
+    workers = options.get("workers") or shared_workers()
+    workers.prepare(_load_comparisons)
     if request.simulating.level != "source":
-        shared_workers().prepare(prepare_quick_builds)
-    run: Run[None] = run_script(request, _admit, setup=_set_up, finish=_is_explained, **options)
+        workers.prepare(prepare_quick_builds)
+    hooks: dict[str, Any] = {"setup": functools.partial(_set_up, setup), "finish": functools.partial(_end, finish)}
+    run: Run[None] = run_script(replace(request, mode=Mode.SIMULATED), visit or _admit, **hooks, **options)
     return SimulatedScript(run, run.ending.simulation or Simulation())
+
+
+def _load_comparisons() -> None:
+    """In the fork server: the first `assert_close` of a process spends most of a second on imports."""
+    import torch
+
+    torch.testing.assert_close(torch.zeros(1), torch.zeros(1))
 
 
 def _admit(kernel: Kernel) -> None:
     """With a visit, a kernel fails if it uses what a named arch lacks."""
 
 
-def _set_up(session: Session) -> None:
+def _set_up(more: Callable[[Session], object] | None, session: Session) -> None:
     """A script with no seed gets the same inputs every time."""
     import numpy
     import torch
@@ -85,12 +106,18 @@ def _set_up(session: Session) -> None:
         seed(0)
     device: Any = session.device
     device.debugger.read_line = lambda: in_client(_typed_line)
+    if more:
+        more(session)
 
 
 def _typed_line() -> str:
     return sys.stdin.readline()
 
 
-def _is_explained(session: Session, error: BaseException | None) -> bool:
+def _end(more: Callable[..., object] | None, session: Session, error: BaseException | None) -> bool:
+    """Whether a finding explains the exception."""
     device: Any = session.device
-    return error is not None and bool(device.has_found(error))
+    is_explained = error is not None and bool(device.has_found(error))
+    if more:
+        more(session, error)
+    return is_explained

@@ -26,9 +26,15 @@ _TEXTS = ("script", "text", "message", "label", "name", "kernel_name")
 
 
 def shareable_page(
-    request: Request, privacy: Privacy, *, whole_source: bool, nvcc: bool = False, limits: Limits | None = None
+    request: Request,
+    privacy: Privacy,
+    *,
+    whole_source: bool,
+    nvcc: bool = False,
+    at_pass: str | None = None,
+    limits: Limits | None = None,
 ) -> tuple[Run[None], str]:
-    """Trace a script, and give the run and an HTML page of its failing kernel, open at the failure.
+    """Trace a script, and give the run and an HTML page of its failing kernel, open at the failure or `at_pass`.
 
     Without `whole_source`, the page has only that kernel's own lines of the script. With `nvcc`, the CUDA is compiled.
     """
@@ -45,6 +51,8 @@ def shareable_page(
         events = [event for event in events if event.get("kernel") in (None, *kept)]
     if not whole_source:
         events = list(_with_kernels_only(events))
+    if at_pass:
+        events.append({"event": "view", "link": f"pass={'input' if at_pass == 'frontend' else at_pass}"})
 
     def cleaned(event: Event) -> Event:
         scrub = privacy.scrub_message if event.get("stage") == Stage.SCRIPT else privacy.scrub

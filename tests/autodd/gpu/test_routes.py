@@ -1,4 +1,4 @@
-"""Whole reductions of scripts that fail only when they run."""
+"""Whole reductions on a GPU: for what the simulator cannot judge, and for the flags that ask for one."""
 
 import json
 
@@ -57,21 +57,6 @@ kernel = tilelang.compile(shift, out_idx=[1], pass_configs={{"tl.disable_safe_me
 torch.testing.assert_close(kernel(x), reference(x), atol=1e-3, rtol=1e-3)
 """
 
-WRONG_FORMULA = f"""{HEAD}
-ROWS = 4096
-
-@T.prim_func
-def halve(X: T.Tensor((ROWS,)), Y: T.Tensor((ROWS,))):
-    with T.Kernel(ROWS // 128) as b:
-        for i in T.Parallel(128):
-            Y[b * 128 + i] = T.max(X[b * 128 + i], 0) * 0.25
-
-warm_up = torch.randn(7, device="cuda")
-x = torch.randn(ROWS, device="cuda")
-print("checking")
-torch.testing.assert_close(tilelang.compile(halve, out_idx=[1])(x), x.relu() * 0.5, atol=1e-3, rtol=1e-3)
-"""
-
 SPINS = f"""{HEAD}
 @T.prim_func
 def spin(Flag: T.Tensor((1,), "int32"), Y: T.Tensor((128,))):
@@ -99,18 +84,6 @@ kernel(y, z)
 print(y.sum().item(), z.sum().item())
 """
 
-STRAY_INDEX = f"""{HEAD}
-@T.prim_func
-def gather(Ids: T.Tensor((4,), "int32"), Table: T.Tensor((64, 1024)), Y: T.Tensor((4,))):
-    with T.Kernel(4) as i:
-        Y[i] = T.exp(Table[Ids[i], 0])
-
-kernel = tilelang.compile(gather, out_idx=[2], pass_configs={{"tl.disable_safe_memory_legalize": True}})
-ids = torch.tensor([3, 1, 500000, 0], dtype=torch.int32, device="cuda")
-table = torch.randn(64, 1024, device="cuda")
-torch.testing.assert_close(kernel(ids, table), table[ids.clamp_max(63).long(), 0].exp(), atol=1e-3, rtol=1e-3)
-"""
-
 
 @pytest.fixture(autouse=True)
 def few_measurements(request, monkeypatch):
@@ -130,13 +103,6 @@ def reduced(tiletools, write, tmp_path):
         return result, (tmp_path / "small.py").read_text()
 
     return reduced
-
-
-def test_a_wrong_result_that_every_build_has_is_held_against_the_source(reduced):
-    result, text = reduced(CLIP_ON_CPU)
-    assert "if value:\n            value = 1\n" in text and "reference" not in text
-    assert result["failure"]["type"] == "mismatch"
-    assert result["notes"][0].startswith("second opinion: the kernel's source")
 
 
 def test_a_good_build_that_is_wrong_too_is_refused(tiletools, write):
@@ -174,14 +140,6 @@ def test_a_good_config_is_written_into_the_result(reduced):
 
 
 @pytest.mark.gpu
-def test_a_users_wrong_formula_is_kept(reduced):
-    result, text = reduced(WRONG_FORMULA, "--no-check")
-    assert "arithmetic and the reference are kept" in result["notes"][0]
-    assert all(part in text for part in ("T.max(", "0.25", "x.relu() * 0.5", "atol=0.001"))
-    assert not any(part in text for part in ("4096", "print", "randn(7"))
-
-
-@pytest.mark.gpu
 def test_a_hang(reduced):
     result, text = reduced(SPINS, "--timeout", "20", "--no-check")
     assert result["failure"]["type"] == "timeout"
@@ -193,10 +151,3 @@ def test_a_race(reduced):
     result, text = reduced(RACE, "--sanitize", "--no-check")
     assert result["failure"]["name"] == "racecheck"
     assert "alloc_shared" in text and "Z" not in text
-
-
-@pytest.mark.gpu
-def test_an_illegal_access_keeps_its_index(reduced):
-    result, text = reduced(STRAY_INDEX, "--no-check")
-    assert result["failure"]["line"] == 8
-    assert "Table[Ids" in text and "500000" in text and "T.exp" not in text

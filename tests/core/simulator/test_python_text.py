@@ -1,9 +1,12 @@
 """The interpreter gives the answer that a kernel's source says, or tells why there is none."""
 
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
+from tiletools.core.model.kernel import Call, Definition
 from tiletools.core.workers.runner import run_in_worker
 
 RIGHT = {
@@ -72,15 +75,20 @@ WRONG = {
 def _outcomes(cases):
     import torch
 
-    from tiletools.core.simulator.python_text import NoOpinion, interpret
+    from tiletools.core.simulator.python_text import NoOpinion, interpret_definition
 
     X = torch.randn(4, 8, generator=torch.Generator().manual_seed(0)) * 2
     found = {}
     for name, (body, reference) in cases.items():
-        head = f"def f(X, Y):\n    with T.Kernel({2 if 'block' in body else 1}) as block:\n"
-        text = f"{head}{textwrap.indent(textwrap.dedent(body), ' ' * 8)}\ntilelang.compile(f)"
+        head = "import tilelang.language as T\n"
+        head += f"def f(X, Y):\n    with T.Kernel({2 if 'block' in body else 1}) as block:\n"
+        path = Path(tempfile.mkdtemp(), "kernel.py")
+        path.write_text(head + textwrap.indent(textwrap.dedent(body), " " * 8))
+        exec(compile(path.read_text(), path, "exec"), names := {})
+        arguments = {"X": X, "Y": torch.zeros(4, 8)}
         try:
-            Y = interpret(text, "f", {"X": X, "Y": torch.zeros(4, 8)}, ["Y"], {}, guarded=False, seconds=0.3)[0]["Y"]
+            definition = Definition(names["f"], {}, Call("f", {}, None))
+            Y = interpret_definition(definition, arguments, ["Y"], {}, guarded=False, seconds=0.3)["Y"]
             found[name] = torch.allclose(Y, eval(reference, {"torch": torch, "X": X}), atol=1e-5)
         except NoOpinion as error:
             found[name] = str(error)

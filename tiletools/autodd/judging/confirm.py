@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -51,3 +52,9 @@ class FreshPython:
     def close(self) -> None:
         """End the interpreter and all that it started."""
         self._workers.close()
+
+
+def shows_with_gpu(name: str, text: str, goal: Goal, limits: Limits, args: Sequence[str]) -> bool:
+    """`shows` in an interpreter of its own that sees the GPU. It is a job, since that may be another machine's."""
+    with contextlib.closing(FreshPython(preload=False, gpu=True)) as python:
+        return python.shows(name, text, goal, limits, args)

@@ -9,8 +9,9 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tiletools.autodd.judging.gpu.judges import ScriptJudge, unless_refused
 from tiletools.autodd.judging.oracle import Judge, Verdict
+from tiletools.autodd.judging.running.hooks import unless_refused
+from tiletools.autodd.judging.running.script_judge import ScriptJudge
 from tiletools.autodd.judging.survey import Survey
 from tiletools.autodd.judging.trial import compile_for, deepest
 from tiletools.autodd.source.observe import Observation
@@ -41,7 +42,8 @@ class BothOnArch:
     arch: str
     original: Failure | None
     reproducer: Failure | None
-    ran: bool  # on a GPU; else the kernels were only compiled
+    ran: bool  # on a GPU
+    simulated: bool = False  # if neither, the kernels were only compiled
 
     @property
     def same(self) -> bool:
@@ -51,11 +53,11 @@ class BothOnArch:
     def as_json(self) -> dict[str, object]:
         """An element of `archs` in the command's `--json`."""
         failures = {"original": self.original, "reproducer": self.reproducer}
-        facts = {"arch": self.arch, "same": self.same, "ran": self.ran}
+        facts = {"arch": self.arch, "same": self.same, "ran": self.ran, "simulated": self.simulated}
         return {**facts, **{key: each and each.as_json() for key, each in failures.items()}}
 
     def __str__(self) -> str:
-        well = "runs well" if self.ran else "compiles"
+        well = "runs well" if self.ran else "is clean in simulation" if self.simulated else "compiles"
         first, second = (f"fails ({each.summary[:80]})" if each else well for each in (self.original, self.reproducer))
         if _alike(self.original, self.reproducer):
             return f"{self.arch}: {'fails' if self.original else well}, as the script does."
@@ -68,7 +70,7 @@ def _alike(first: Failure | None, second: Failure | None) -> bool:
     """A wrong result is one whatever check has found it."""
     if first is None or second is None:
         return first is second
-    return first.same_as(second) or first.type == second.type == "mismatch"
+    return first.same_as(second) or (first.type == second.type == "mismatch" and first.blame == second.blame)
 
 
 def _with_round_sizes(text: str) -> str:
@@ -88,8 +90,11 @@ class Trait:
     depth: Depth | None  # None for just past the place of the failure
     pass_configs: Mapping[str, Any] = field(default_factory=dict)
     round_sizes: bool = False  # with a power of two for each number; only the first text can tell if the script has it
+    same_pass: bool = False  # a whole simulation blames the pass that it blames for the script
 
     def __str__(self) -> str:
+        if self.same_pass and self.failure:
+            return f"fails through the pass {self.failure.pass_name}" if self.failure.pass_name else "can be launched"
         switches = "many switches at once" if len(self.pass_configs) > 5 else dict(self.pass_configs)
         return f"{'fails' if self.failure else 'works'} {f'with {switches}' if switches else f'on {self.arch}'}"
 
@@ -97,7 +102,7 @@ class Trait:
 class Likeness:
     """Compares programs with the script, whose own runs start at once on idle jobs unless `behaviour` gives them.
 
-    With the judge of `real` runs, they really run where a GPU at hand can.
+    With the judge of `real` runs, they run as that judge runs them: simulated, or where a GPU at hand can.
     """
 
     def __init__(
@@ -144,11 +149,12 @@ class Likeness:
     def _traits(self) -> list[Trait]:
         known, failure = self._behaviour(), self._failure
         # A wrong result may be a matter of luck, so on a GPU only what works is held against the reproducer.
-        like = {
-            arch: each for arch, each in known.archs.items() if not each or (not self._real and each.same_as(failure))
-        }
+        is_steady = not self._real or self._real.is_simulated
+        like = {arch: each for arch, each in known.archs.items() if not each or (is_steady and each.same_as(failure))}
         traits = [Trait(arch, each, self._depth) for arch, each in like.items() if arch != self._own]
         traits += [Trait(self._own, None, self._depth, each) for each in known.workarounds]
+        if failure and failure.blame:
+            traits.append(Trait(self._own, failure, self._depth, same_pass=True))
         if failure and _NAMES_NO_CAUSE in failure.message:
             traits.append(Trait(self._own, None, self._depth, round_sizes=True))
         return traits
@@ -184,6 +190,13 @@ class Likeness:
         """Whether a program has one trait."""
         text = _with_round_sizes(text) if trait.round_sizes else text
         with unless_refused():
+            if trait.same_pass and trait.failure and self._real:
+                request = self._request_for(text, args)
+                request = replace(request, arch=trait.arch, simulating=replace(request.simulating, is_hasty=False))
+                found = self._real.failure_of(request)
+                return bool(
+                    found and found.same_as(trait.failure) and trait.failure.pass_name in (None, found.pass_name)
+                )
             return _alike(trait.failure, self._outcome(text, args, trait.arch, trait.pass_configs, trait.depth))
         return False
 
@@ -193,7 +206,9 @@ class Likeness:
         def row(arch: Arch, original: Failure | None) -> BothOnArch:
             ours = self._failure if arch == self._own else original and self._outcome(text, args, arch, {}, self._depth)
             ours = ours or self._outcome(text, args, arch, {}, self._deeper)
-            return BothOnArch(arch.name, original, ours, bool(self._real and gpu_for(arch, self._workers)))
+            is_simulated = bool(self._real and self._real.is_simulated)
+            ran = bool(self._real and not is_simulated and gpu_for(arch, self._workers))
+            return BothOnArch(arch.name, original, ours, ran, is_simulated)
 
         archs = self._behaviour().archs
         return tuple(self._pool.map(row, archs, archs.values()))
@@ -203,15 +218,19 @@ class Likeness:
     ) -> Failure | None:
         key = (text, tuple(args), arch, repr(configs), depth)
         if key not in self._outcomes:
-            script = replace(self._request.script, text=text, args=tuple(args), test=None)
-            request = replace(self._request, script=script, calls=(), kernel=None)
-            self._outcomes[key] = self._failure_of(request, arch, configs, depth)
+            self._outcomes[key] = self._failure_of(self._request_for(text, args), arch, configs, depth)
         return self._outcomes[key]
+
+    def _request_for(self, text: str, args: Sequence[str]) -> Request:
+        script = replace(self._request.script, text=text, args=tuple(args), test=None)
+        return replace(self._request, script=script, calls=(), kernel=None)
 
     def _failure_of(
         self, request: Request, arch: Arch | None, configs: Mapping[str, Any], depth: Depth | None
     ) -> Failure | None:
         request = replace(request, arch=arch, pass_configs={**request.pass_configs, **configs})
+        if self._real and self._real.is_simulated:
+            return self._real.failure_of(request)
         if self._real and arch and (gpu := gpu_for(arch, self._workers)):
             return replace(self._real, workers=self._workers.on(gpu)).failure_of(request)
         visit, refuse_launches = judging_hooks(depth or self._deeper)
@@ -233,7 +252,9 @@ class Stricter:
 
     def verdict(self, text: str) -> Verdict:
         verdict = self.judge.verdict(text)
-        alike = verdict.holds and all(self.likeness.has(text, self.args, each) for each in self.traits)
+        alike = verdict.holds and all(
+            self.likeness.has(verdict.program or text, self.args, each) for each in self.traits
+        )
         return verdict if alike else Verdict(False)
 
     def observe(self, text: str) -> Observation:

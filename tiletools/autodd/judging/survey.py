@@ -27,6 +27,7 @@ from tiletools.core.cuda.source_map import MappedText
 from tiletools.core.cuda.toolchain import check_cuda
 from tiletools.core.errors import Abort, ToolError
 from tiletools.core.model.failure import Failure, Stage
+from tiletools.core.model.finding import Simulation
 from tiletools.core.model.kernel import Boxed, Kernel
 from tiletools.core.model.position import shown_path
 from tiletools.core.model.request import Mode, Request, Run, Visited
@@ -208,6 +209,17 @@ def nothing_in(run: Run[object], text: str | None, reason: str) -> NothingToRedu
     return NothingToReduce(f"{name} does not fail{unprinted}{reason and ': '}{reason}", run)
 
 
+def nothing_simulated(run: Run[object], text: str | None) -> NothingToReduce:
+    """The same for a script that compiles, after its simulation."""
+    simulation, arch = run.ending.simulation or Simulation(), run.ending.arch
+    gap = next(filter(None, (*(each.gap for each in simulation.launches), *simulation.gaps)), None)
+    if run.failure and run.failure.type in ("memory", "timeout"):
+        gap, run = run.failure.summary, replace(run, failure=None)
+    if gap:
+        return nothing_in(run, text, f"the simulation for {arch} is incomplete, so it may fail on a GPU: {gap}")
+    return nothing_in(run, text, f"the simulator finds nothing for {arch}. Name another GPU with --arch")
+
+
 def _nothing(run: Run[object], text: str | None) -> NothingToReduce:
     if not run.failure and (stop := run.ending.stop):
         name = shown_path(run.request.script.path)
@@ -218,7 +230,6 @@ def _nothing(run: Run[object], text: str | None) -> NothingToReduce:
     reason = ""
     if archs := ", ".join(dict.fromkeys(each.kernel.arch for each in run.kernels)):
         reason = f"its kernels compile for {archs}. If it fails for another GPU, name that with --arch"
-        reason += "; a wrong result or a crash at run time shows only on a GPU" if run.launches else ""
     elif run.ending.uncalled:
         reason = f"it compiles no kernel. Make one with --call '{run.ending.uncalled[0]}'"
     return nothing_in(run, text, reason)

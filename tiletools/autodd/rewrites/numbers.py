@@ -30,6 +30,16 @@ def shrink_numbers(program: Program) -> Iterator[Edit]:
         yield from ((program.replace(node, "1"),) for node in nodes if len(nodes) > 1 and node not in walked)
 
 
+def shrink_equal_numbers(program: Program) -> Iterator[Edit]:
+    """Shrink the numbers that are equal together, in a few large steps."""
+    equal = defaultdict(list)
+    for node in program.find(cst.Integer):
+        equal[node.evaluated_value].append(node)
+    for value, nodes in sorted(equal.items(), reverse=True):
+        for smaller in (each for each in (1, 4, 128) if each <= value // 4):
+            yield tuple(program.replace(node, str(smaller)) for node in nodes)
+
+
 def _walked_sizes(program: Program) -> Iterator[cst.CSTNode]:
     """The sizes of the dimensions that are indexed with a variable."""
     for buffer in dialect.buffers(program):

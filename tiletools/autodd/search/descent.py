@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiletools.autodd.judging.oracle import Judge, Verdict
 from tiletools.autodd.rewrites import Rewrite
@@ -21,6 +21,14 @@ from tiletools.core.model.failure import Failure
 Stages = Sequence[Sequence[Rewrite]]
 
 _KEPT_PARSES = 12
+
+
+class Accepted(NamedTuple):
+    """The file that shows the failure, and the candidate that it was made from."""
+
+    program: str
+    failure: Failure | None
+    text: str
 
 
 class Search:
@@ -38,7 +46,7 @@ class Search:
         allowed: Callable[[str], bool] = lambda _: True,
     ) -> None:
         self.text, self.judge, self.rewrite = "", judge, ""
-        self.history: list[tuple[str, Failure | None]] = []  # the files that the present judge has accepted
+        self.history: list[Accepted] = []  # by the present judge
         self._line: int | None = None
         self._on_change, self.allowed = on_change, allowed
         self._lookahead = functools.cache(lambda judge: Lookahead(_Screened(judge, allowed), pool, jobs))
@@ -51,14 +59,24 @@ class Search:
         """How many the search has asked for, which is the same for any number of jobs."""
         return len(self._asked)
 
-    def adopt(self, text: str, judge: Judge | None = None, line: int | None = None, then: Stages = ()) -> bool:
+    def adopt(
+        self,
+        text: str,
+        judge: Judge | None = None,
+        line: int | None = None,
+        then: Stages = (),
+        *,
+        is_stricter: bool = False,
+    ) -> bool:
         """Go on from another text, or under another judge, if it shows the failure. It need not be smaller.
 
-        `then` is what to `run` next, which can begin before the verdict is in.
+        `then` is what to `run` next, which can begin before the verdict is in. A judge that `is_stricter` is not asked
+        about the edits that have lost so far.
         """
         judge = judge or self.judge
         refused = self._experience.refused if judge is self.judge else set()
         experience, parse = Experience(refused, {}, self._experience.record), functools.partial(self._parse, judge)
+        experience = self._experience.copy() if is_stricter else experience
         adoption = _Adoption(text, lambda told: Plan(text, told or line, then, experience, parse))
         with contextlib.closing(self._follow(adoption, judge)) as steps:
             answers, plan = next(steps)
@@ -86,7 +104,7 @@ class Search:
     def _advance(self, answers: dict[Question, Any], plan: Plan) -> None:
         if plan.text != self.text or not self.history:
             verdict = answers[Question(plan.text)]
-            self.history.append((verdict.program or plan.text, verdict.failure))
+            self.history.append(Accepted(verdict.program or plan.text, verdict.failure, plan.text))
         self.text, self._line, self._experience = plan.text, plan.line, plan.experience
         self.rewrite = plan.rewrite or self.rewrite
         self._on_change(self)

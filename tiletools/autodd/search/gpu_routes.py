@@ -1,4 +1,4 @@
-"""Chooses how to reduce a failure that shows only when kernels run, from the route that gets furthest to the safest."""
+"""Chooses how to reduce a failure that shows only on a GPU, from the route that gets furthest to the safest."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tiletools.autodd.judging.gpu.experiment import Experiment
-from tiletools.autodd.judging.gpu.first_runs import Observed
-from tiletools.autodd.judging.gpu.judges import KernelJudge, ScriptJudge
-from tiletools.autodd.judging.gpu.opinion import Opinion
-from tiletools.autodd.judging.gpu.same_values import SameValues, shrinking
-from tiletools.autodd.judging.gpu.samples import Sample
+from tiletools.autodd.judging.gpu.kernel_judge import KernelJudge
+from tiletools.autodd.judging.running.opinion import Opinion
+from tiletools.autodd.judging.running.samples import Sample
+from tiletools.autodd.judging.running.script_judge import Observed, ScriptJudge
 from tiletools.autodd.rewrites import SCRIPT_STAGES, STAGES
 from tiletools.autodd.search.descent import Search
-from tiletools.autodd.source import freeze
+from tiletools.autodd.search.kept_arithmetic import keep_arithmetic
 from tiletools.autodd.source.canonical import canonical
 from tiletools.autodd.source.size import size_of
 from tiletools.check import DEFAULT_ARCHS, failure_on_each, find_workarounds
@@ -67,18 +66,13 @@ class Routes:
             self._note(f"second opinion: {first}; at each step the script's own check passed with it")
             self._whole_script(replace(self._judge, opinion=first))
         else:
-            self._keep_arithmetic()
+            self._gather(self._judge)
+            self._note(keep_arithmetic(self._search, self._observed.run, "no build gives the right answer"))
 
     def _opinions(self) -> Iterator[Opinion]:
         """The ways in which the script passes its own checks. The later ones say less, or take more to write down."""
         builds = (each for each in self._good_builds() if self._judge.repeats == 1 or not self._objection(each))
-        yield from itertools.islice(builds, _TRIED_BUILDS)
-        names = dict.fromkeys(each.launch.kernel for each in reversed(self._observed.record.samples.values()))
-        for opinion in (Opinion(interpreted=name) for name in names):
-            if not (objection := self._objection(opinion)):
-                yield opinion
-            elif objection.startswith("Flaw: "):
-                self._note(f"in the source of {opinion.interpreted}, {objection.removeprefix('Flaw: ')}")
+        return itertools.islice(builds, _TRIED_BUILDS)
 
     def _good_builds(self) -> Iterator[Opinion]:
         judge, failure = self._judge, self._judge.goal.failure
@@ -94,23 +88,16 @@ class Routes:
         yield from (Opinion(skipped_pass=each.skipped_pass) for each in search() if each.skipped_pass)
 
     def _objection(self, opinion: Opinion) -> str | None:
-        return self._judge.objection(self._text, opinion, self._observed.record.launches)
+        return self._judge.objection(self._text, opinion)
 
     def _samples(self) -> list[Sample]:
-        """Of the kernels that can stand alone, the one that was launched last first."""
-        samples = reversed(self._observed.record.samples.values())
-        return (
-            []
-            if freeze.has_markers(self._text)
-            else [each for each in samples if each.alone and each.launch.kernel_index >= 0]
-        )
+        """The latest of each kernel."""
+        latest = {each.launch.kernel_index: each for each in reversed(self._observed.samples())}
+        return [each for each in self._observed.samples() if each is latest[each.launch.kernel_index]]
 
     def _experiment(self, sample: Sample) -> Experiment:
-        request = self._judge.request
-        script = replace(request.script, args=(), test=None)
-        alone = replace(request, script=script, calls=(), kernel=None, arch=None, pass_configs={})
-        kernels = {each.kernel.index: each.kernel for each in self._observed.run.kernels}
-        return Experiment(alone, sample, self._judge.limits, target=kernels[sample.launch.kernel_index].target)
+        target = self._observed.run.kernels[sample.launch.kernel_index].kernel.target
+        return Experiment(self._judge.for_a_kernel().request, sample, self._judge.limits, target=target)
 
     def _comparisons(self, opinion: Opinion) -> list[Experiment]:
         compared, goal = self._observed.record.comparison, self._judge.goal
@@ -119,23 +106,18 @@ class Routes:
         return [
             replace(self._experiment(each), opinion=opinion, tolerance=tolerance, message=goal.text, launches=launches)
             for each in self._samples()
-            if opinion.interpreted in (None, each.launch.kernel)
         ]
 
     def _fault_experiments(self) -> list[Experiment]:
-        """First with one integer tensor at one of its extremes, which is the plainest way to write a bad index."""
         failure = self._judge.goal.failure
         if failure is None or failure.stage is not Stage.RUN:
             return []
         found = []
         for sample in (each for each in self._samples() if each.launch.kernel_index == failure.kernel_index):
             launches = 1 if self._judge.repeats == 1 else _FLAKY_LAUNCHES
-            plain = replace(self._experiment(sample), launches=launches, hangs=failure.type == "timeout")
-            integers = [each.name for each in sample.launch.arguments if "int" in each.dtype]
-            spreads = {name: sample.spreads[name] for name in integers if name in sample.spreads}
-            extremes = [(name, int(end)) for name, each in spreads.items() for end in (each.high, each.low) if end]
-            zeros = replace(plain, sample=replace(sample, spreads=spreads))  # floats seldom matter to a fault
-            found += [*(replace(zeros, filled=dict([each])) for each in dict.fromkeys(extremes)), zeros, plain]
+            plain = replace(self._experiment(sample), launches=launches)
+            zeros = replace(plain, sample=sample.without_floats())
+            found += [*(replace(zeros, filled=each) for each in sample.extremes()), zeros, plain]
         return found
 
     def _isolated(self, experiments: list[Experiment]) -> bool:
@@ -154,7 +136,7 @@ class Routes:
 
     def _is_smaller(self) -> bool:
         """A script that is small already may do with fewer lines than a harness has."""
-        return size_of(self._search.history[-1][0]).tokens <= size_of(self._text).tokens
+        return size_of(self._search.history[-1].program).tokens <= size_of(self._text).tokens
 
     def _start(self, sample: Sample) -> str:
         """A kernel's program. It names no arch if TileLang would pick that by itself, so that other GPUs can run it."""
@@ -167,25 +149,3 @@ class Routes:
         self._gather(judge)
         self._search.run(SCRIPT_STAGES)
         self._search.run(STAGES)
-
-    def _keep_arithmetic(self) -> None:
-        search = self._search
-        self._gather(self._judge)
-        script = search.judge
-        assert isinstance(script, ScriptJudge)
-        judge = SameValues.calibrated(script, search.text)
-        reason = "no build gives the right answer, so the kernel's arithmetic and the reference are kept"
-        if judge is None:
-            search.run(SCRIPT_STAGES[:1])
-            self._note(f"{reason}; the compared tensors were not seen or do not repeat, so only unused code is gone")
-            return
-        self._note(f"{reason} as they are; only sizes and the rest of the script have shrunk")
-        sizes = {
-            size for launch in self._observed.run.launches for each in launch.arguments for size in each.shape or ()
-        }
-        if search.adopt(before := search.text, replace(judge, resizing=True)):
-            search.run([[shrinking(sizes)]])
-        resized = SameValues.calibrated(script, search.text) if search.text != before else None
-        search.adopt(*((search.text, resized) if resized else (before, judge)))
-        search.run(SCRIPT_STAGES)
-        search.run(STAGES)

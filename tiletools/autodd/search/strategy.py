@@ -12,12 +12,13 @@ from typing import TypeVar
 
 from tiletools.autodd.isolation import standalone
 from tiletools.autodd.judging import libraries
-from tiletools.autodd.judging.gpu.judges import ScriptJudge
 from tiletools.autodd.judging.likeness import Likeness, Stricter, Trait
 from tiletools.autodd.judging.oracle import Oracle
+from tiletools.autodd.judging.running.script_judge import ScriptJudge
+from tiletools.autodd.judging.simulated.simulated_judge import SimulatedJudge
 from tiletools.autodd.judging.survey import Survey
 from tiletools.autodd.reduction import Options
-from tiletools.autodd.rewrites import SCRIPT_STAGES, STAGES
+from tiletools.autodd.rewrites import KERNEL_STAGES, SCRIPT_STAGES, STAGES
 from tiletools.autodd.search.descent import Search
 from tiletools.autodd.source import freeze
 from tiletools.autodd.source.canonical import canonical
@@ -149,8 +150,10 @@ def keep_alike(search: Search, likeness: Likeness, args: Sequence[str], *, searc
     The result is the traits that not even the first text has.
     """
     judge, kept, lost = search.judge, list[Trait](), list[Trait]()
-    while lacked := [each for each in likeness.lacked_by(search.history[-1][0], args) if each not in (*kept, *lost)]:
-        texts = [text for text, _ in search.history]
+    while lacked := [
+        each for each in likeness.lacked_by(search.history[-1].program, args) if each not in (*kept, *lost)
+    ]:
+        texts = [each.program for each in search.history]
         lost += [each for each in lacked if not likeness.has(texts[0], args, each)]
         if new := [each for each in lacked if each not in lost]:
             kept += new
@@ -158,7 +161,10 @@ def keep_alike(search: Search, likeness: Likeness, args: Sequence[str], *, searc
             count = bisect.bisect_left(texts, True, 1, len(texts) - 1, key=lacks)
             del search.history[count:]
             if searching:
-                search.adopt(texts[count - 1], Stricter(judge, likeness, args, tuple(kept)), then=STAGES)
+                stricter, runs = Stricter(judge, likeness, args, tuple(kept)), isinstance(judge, SimulatedJudge)
+                search.adopt(
+                    search.history[-1].text, stricter, then=KERNEL_STAGES if runs else STAGES, is_stricter=runs
+                )
     return [each for each in lost if not each.round_sizes]
 
 

@@ -122,7 +122,8 @@ def pausing_progress() -> Iterator[None]:
 def place_of(failure: Failure) -> str:
     """The stage, the pass, the kernel and the arch, in words."""
     fields = {"stage": failure.stage.value, "pass": failure.pass_name, "kernel": failure.kernel, "arch": failure.arch}
-    return ", ".join(f"{label} {value}" for label, value in fields.items() if value)
+    place = ", ".join(f"{label} {value}" for label, value in fields.items() if value)
+    return f"{place}; simulated: {failure.name}, blame {failure.blame}" if failure.blame else place
 
 
 def failure_text(failure: Failure) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import importlib
 import os
@@ -84,13 +85,14 @@ class Nvrtc:
         key = hashlib.sha256(repr((preamble and preamble[0], flags)).encode()).hexdigest()[:16]
         # A worker that is killed leaves half a header in its own folder, which ends with it.
         header, partial = self._folder / f"{key}.pch", Path(tempfile.gettempdir(), f"{key}-{os.getpid()}.pch")
-        if header.exists():
-            flags.append(f"--use-pch={header}")
-        elif len(list(self._folder.glob("*.pch"))) < _MAX_HEADERS:
-            flags.append(f"--create-pch={partial}")
-        result = self._compile(source, flags)
-        if partial.exists():
+        with contextlib.suppress(FileNotFoundError), open(header, "rb") as held:  # another may take its place meanwhile
+            os.utime(held.fileno())
+            return self._compile(source, [*flags, f"--use-pch=/proc/self/fd/{held.fileno()}"])
+        result = self._compile(source, [*flags, f"--create-pch={partial}"])
+        with contextlib.suppress(FileNotFoundError):
             shutil.move(partial, header)
+            for each in sorted(self._folder.glob("*.pch"), key=os.path.getmtime)[:-_MAX_HEADERS]:
+                each.unlink()
         return result
 
     def _compile(self, source: str, flags: Sequence[str]) -> tuple[int, str, str]:

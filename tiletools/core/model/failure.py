@@ -56,6 +56,7 @@ class Failure:
     user_names: frozenset[str] = frozenset()  # the words of the message that the script defines
     located: bool = field(default=False, compare=False)  # its line is settled, and `locate` leaves it alone
     need: Need | None = None  # the feature that the arch lacks, if that is the cause
+    blame: Literal["author", "compiler"] | None = None  # set if it is a finding of the simulator's
 
     @property
     def position(self) -> Position | None:
@@ -90,6 +91,8 @@ class Failure:
         return self._signature(names) == other._signature(names)
 
     def _signature(self, names: Collection[str]) -> str:
+        if self.blame:  # its `origin` is its buffer
+            return " | ".join(filter(None, (self.stage.value, self.name, self.blame, self.origin)))
         headline = _headline(self.message, names) if self.type in ("exception", "mismatch") else ""
         parts = (self.stage.value, self.pass_name, self.type, self.name, self.origin, headline)
         return " | ".join(filter(None, parts))
@@ -104,6 +107,7 @@ class Failure:
         """The `failure` object of every command's `--json`."""
         keys = ("type", "name", "message", "file", "line", "kernel", "arch")
         facts = {"stage": self.stage.value, "pass": self.pass_name, **{key: getattr(self, key) for key in keys}}
+        facts |= {"blame": self.blame} if self.blame else {}
         return {**facts, "needs": self.need.as_json()} if self.need else facts
 
 

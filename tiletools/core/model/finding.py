@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tiletools.core.model.failure import Failure, Stage
@@ -26,6 +26,16 @@ class Fault(str, enum.Enum):
     MISMATCH = "mismatch"
 
 
+# What a script most often prints on a GPU, so that `--err-msg` finds the fault by the words that its user has seen
+_ON_A_GPU = dict.fromkeys(Fault, "AssertionError: Tensor-likes are not close!\nMismatched elements")
+_ON_A_GPU |= {
+    Fault.OUT_OF_BOUNDS: "CUDA error: an illegal memory access was encountered",
+    Fault.MISALIGNED: "CUDA error: misaligned address",
+    Fault.ASSERTION: "CUDA error: device-side assert triggered",
+    Fault.DEADLOCK: "",
+}
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something that a launch did wrong."""
@@ -37,15 +47,17 @@ class Finding:
     kernel: str | None = None
     arch: str | None = None
     blame: Literal["author", "compiler"] = "author"
-    pass_name: str | None = None
+    pass_name: str | None = None  # or `frontend`
+    kernel_index: int | None = None
+    buffer: str = ""  # the one that it is about, if that is the user's
+    changes_values: bool = False  # a race has made the PTX's results differ from the source's
 
     def as_failure(self) -> Failure:
         """The finding as the `failure` of a command."""
         kind: Literal["mismatch", "exception"] = "mismatch" if self.kind is Fault.MISMATCH else "exception"
-        facts = Failure(
-            Stage.RUN, kind, self.kind.value, self.message, pass_name=self.pass_name, kernel=self.kernel, arch=self.arch
-        )
-        return facts.at(self.position)
+        facts = Failure(Stage.RUN, kind, self.kind.value, self.message, origin=self.buffer, detail=_ON_A_GPU[self.kind])
+        whose = {key: getattr(self, key) for key in ("pass_name", "kernel", "kernel_index", "arch", "blame")}
+        return replace(facts, **whose).at(self.position)
 
     def as_json(self) -> dict[str, object]:
         """One of the `findings` of `--json`."""
@@ -77,6 +89,14 @@ class SimulatedLaunch:
     sampled: bool = False  # the budget is that reason
     level: str = "source"
     is_covered: bool = False  # the other level has done what this could not
+    kernel_index: int = -1
+    has_clipped: bool = False  # it reaches past the end of a buffer, where TileLang guards it
+
+    @property
+    def gap(self) -> str | None:
+        """Why it is incomplete, with the line; None if nothing is missing."""
+        reason = None if self.is_covered else self.reason
+        return reason and (f"{self.position}: {reason}" if self.position else reason)
 
     def as_json(self) -> dict[str, object]:
         """One of the `launches` of `--json`."""
@@ -103,6 +123,7 @@ class Simulating:
     block: tuple[int, int, int] = (0, 0, 0)  # the one that they watch
     level: str = "source"  # with `ptx` the script gets the values of that level, and with `both` those of the source
     jobs: int = 1  # the cores over which the `ptx` level spreads a launch's blocks
+    is_hasty: bool = False  # no pass is sought, and TileLang's host code sees only a launch that looks wrong
 
 
 @dataclass(frozen=True)
@@ -144,7 +165,5 @@ class Simulation:
         """`clean` only if something was simulated, and nothing was left out."""
         if self.findings:
             return "faulty"
-        whole = (
-            self.launches and not self.gaps and not any(each.reason and not each.is_covered for each in self.launches)
-        )
+        whole = self.launches and not self.gaps and not any(each.gap for each in self.launches)
         return "clean" if whole else "incomplete"

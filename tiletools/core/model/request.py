@@ -32,7 +32,7 @@ class Mode(enum.Enum):
 
 @dataclass(frozen=True)
 class Launching:
-    """How a run in `Mode.REAL` builds and launches its kernels."""
+    """How a run in `Mode.REAL` builds and launches its kernels. A simulated one heeds `seeded` and `recorded`."""
 
     seconds: float = 20.0  # a launch that takes longer has hung
     quick: bool = False  # build with NVRTC, once the fork server has called `store.prepare_quick_builds`

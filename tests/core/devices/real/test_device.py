@@ -113,7 +113,7 @@ def test_seeded_inputs_follow_the_signature(write):
     def make(kernel):
         import torch
 
-        from tiletools.core.devices.real.inputs import seeded_inputs
+        from tiletools.core.devices.seeded_inputs import seeded_inputs
         from tiletools.core.model.kernel import Argument, Launch
 
         ids = Argument("Ids", "int32", (4,), (1,), (5, 6, 7, 8))

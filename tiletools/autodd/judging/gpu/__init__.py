@@ -1,1 +1,1 @@
-"""Judges failures that show only when kernels run: faults, hangs, sanitizer findings and wrong results."""
+"""Judges candidates on a GPU. That is for the kernels that the simulator cannot finish, and for the sanitizer."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,9 +12,9 @@ from typing import Any
 import numpy
 import torch
 
-from tiletools.autodd.judging.gpu.experiment import Evidence, Experiment, Reading
-from tiletools.autodd.judging.gpu.harness import Harness, written_names
-from tiletools.autodd.judging.gpu.opinion import Opinion
+from tiletools.autodd.judging.gpu.experiment import Evidence, Experiment
+from tiletools.autodd.judging.running.harness import Harness, written_names
+from tiletools.autodd.judging.running.opinion import Opinion
 from tiletools.core.capture.session import Session
 from tiletools.core.compatibility.ties import tilelang
 from tiletools.core.compiler.lowering import compiling
@@ -26,9 +25,7 @@ from tiletools.core.model.failure import Failed
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.request import Launching
 from tiletools.core.model.syntax import parse_python
-from tiletools.core.simulator.python_text import Flaw, NoOpinion, interpret
 
-_INTERPRETER_SECONDS = 4.0  # to find out whether it can guard the search; as the opinion it gets ten times that
 _STEADY_LAUNCHES = 3
 _GROSS_ERROR = 0.05
 _LISTED_ELEMENTS = 4
@@ -39,49 +36,22 @@ Tensors = dict[str, torch.Tensor]
 
 def carry_out(experiment: Experiment, text: str, session: Session) -> Evidence | None:
     """What a candidate shows, or None if it does not count."""
-    kernel, first = session.kernels[0], experiment.first
+    kernel = session.kernels[0]
     if experiment.target not in (None, kernel.target):
         return None
-    try:
-        harness = Harness(text, kernel, experiment.sample, experiment.filled)
-        harness.arguments()
-    except (ValueError, KeyError, TypeError, RuntimeError):  # torch has no tensor of some type or size
-        return None
-    reading, answer = _read(experiment, text, kernel, harness)
-    if first and (not first.reading.allows(reading) if first.reading else reading and reading.flaw):
+    if not (harness := Harness.of(text, kernel, experiment.sample, experiment.filled)):
         return None
     if experiment.opinion:
-        return _Contest(experiment, session, harness).finding(reading, answer)
+        return _Contest(experiment, session, harness).finding()
     if not experiment.filled:
-        return Evidence(_launching_program(experiment, harness, kernel), reading)
+        return Evidence(_launching_program(experiment, harness, kernel))
     harmless = Harness(text, kernel, experiment.sample, dict.fromkeys(experiment.filled, 0))
     program, harmless_program = (_launching_program(experiment, each, kernel) for each in (harness, harmless))
-    return Evidence(program, reading, harmless_program) if program != harmless_program else None
+    return Evidence(program, harmless_program) if program != harmless_program else None
 
 
 def _launching_program(experiment: Experiment, harness: Harness, kernel: Kernel) -> str:
     return harness.program([harness.launch(), *["torch.cuda.synchronize()"] * kernel.is_cuda], experiment.launches)
-
-
-def _read(experiment: Experiment, text: str, kernel: Kernel, harness: Harness) -> tuple[Reading | None, Tensors]:
-    """Ask the interpreter. It has an answer only for a kernel without a flaw."""
-    first, opinion = experiment.first, experiment.opinion
-    known = first.reading if first else None
-    if experiment.hangs or harness.is_large or (first and not known and not opinion):
-        return None, {}
-    seconds = _INTERPRETER_SECONDS * (10 if opinion and opinion.interpreted else 1)
-    if first:  # a candidate with serial loops in place of parallel ones could take minutes
-        seconds = 0.5 + 2 * (known.seconds if known else 0)
-    guarded = kernel.is_guarded
-    arguments = (text, kernel.name, harness.arguments(), written_names(kernel), harness.symbols)
-    started = time.process_time()
-    try:
-        answer, liberties = interpret(*arguments, guarded=guarded, seconds=seconds)
-    except Flaw as flaw:
-        return Reading(str(flaw), seconds=time.process_time() - started), {}
-    except NoOpinion:
-        return None, {}
-    return Reading("", liberties, time.process_time() - started), answer
 
 
 @dataclass(frozen=True)
@@ -101,37 +71,31 @@ class _Contest:
         wanted = experiment.message or ""
         self._message = _USUAL_MESSAGE if wanted in f"AssertionError: {_USUAL_MESSAGE}" else wanted
 
-    def finding(self, reading: Reading | None, answer: Tensors) -> Evidence | None:
+    def finding(self) -> Evidence | None:
         experiment, first = self._experiment, self._experiment.first
-        if not self._written or (self._opinion.interpreted and not answer):
+        if not self._written:
             return None
         if first and not first.written.issuperset(self._written):  # an input that is also the output hides the fault
             return None
-        bad = self._build(self._kernel, Opinion())
-        good = None if self._opinion.interpreted else self._build(self._kernel, self._opinion)
-        if good and good.code == bad.code:
+        bad, good = (self._build(self._kernel, each) for each in (Opinion(), self._opinion))
+        if good.code == bad.code:
             return None
-        expected = self._launch(good) if good else answer
-        if good and any(self._worst(self._launch(good), expected) for _ in range(_STEADY_LAUNCHES)):
+        expected = self._launch(good)
+        if any(self._worst(self._launch(good), expected) for _ in range(_STEADY_LAUNCHES)):
             return None
-        if good and answer and self._worst(expected, answer):
-            if first and first.reading:
-                return None
-            reading, answer = None, {}
         differences = [self._worst(self._launch(bad), expected) for _ in range(experiment.launches)]
         least = min(_GROSS_ERROR, first.error / 2) if first else 0  # or rounding would do, on larger values
         found = [each for each in differences if each and each[0] >= least]
         if not found or (first and first.rate == 1 and len(found) < len(differences)):
             return None
-        poisoned = not answer and (not first or first.poisoned) and self._survives_poison(expected)
-        if first and first.poisoned and not (poisoned or answer):
+        poisoned = (not first or first.poisoned) and self._survives_poison(expected)
+        if first and first.poisoned and not poisoned:
             return None
         error, name, index = found[0]
         rate = len(found) / len(differences)
         program = self._harness.program(self._lines(expected[name], name, index), 1 if rate == 1 else int(10 / rate))
         return Evidence(
             program,
-            reading,
             message=self._message,
             written=frozenset(self._written),
             error=error,

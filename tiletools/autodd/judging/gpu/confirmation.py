@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tiletools.autodd.judging.confirm import FreshPython
+from tiletools.autodd.judging.confirm import shows_with_gpu
 from tiletools.autodd.judging.goal import Goal
-from tiletools.autodd.judging.gpu.judges import ScriptJudge
+from tiletools.autodd.judging.running.script_judge import ScriptJudge
 from tiletools.core.capture.sanitizer import TOOLS
 from tiletools.core.model.failure import DEVICE_FAULT
 from tiletools.core.model.request import Request
@@ -29,9 +29,4 @@ def shows_on_gpu(judge: ScriptJudge, name: str, text: str, goal: Goal, args: Seq
     limits = Limits(_HANG_SECONDS if failure and failure.type == "timeout" else (judge.limits.seconds or 0) + 60)
     # Where a stray address lands is a matter of chance, and with it the words of the driver's error.
     tries = judge.repeats + bool(failure and failure.name == DEVICE_FAULT)
-    return any(judge.workers.run(_shows, name, text, goal, limits, args).value for _ in range(tries))
-
-
-def _shows(name: str, text: str, goal: Goal, limits: Limits, args: Sequence[str]) -> bool:
-    with contextlib.closing(FreshPython(preload=False, gpu=True)) as python:
-        return python.shows(name, text, goal, limits, args)
+    return any(judge.workers.run(shows_with_gpu, name, text, goal, limits, args).value for _ in range(tries))

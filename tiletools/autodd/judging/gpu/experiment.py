@@ -5,23 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tiletools.autodd.judging.gpu.opinion import Opinion
-from tiletools.autodd.judging.gpu.samples import Sample
+from tiletools.autodd.judging.running.opinion import Opinion
+from tiletools.autodd.judging.running.samples import Sample
 from tiletools.core.model.request import Request
 from tiletools.core.workers.runner import Limits
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the interpreter makes of a kernel."""
-
-    flaw: str = ""  # why it has no one right answer
-    liberties: frozenset[str] = frozenset()
-    seconds: float = 0  # of CPU time
-
-    def allows(self, other: Reading | None) -> bool:
-        """Whether a candidate keeps this flaw, or has none either, and takes no new liberty."""
-        return other is not None and other.flaw == self.flaw and other.liberties <= self.liberties
 
 
 @dataclass(frozen=True)
@@ -29,7 +16,6 @@ class Evidence:
     """The outcome of an experiment. The first one sets the standard for all candidates."""
 
     program: str  # the kernel with its harness
-    reading: Reading | None  # None if the interpreter cannot tell, or has another answer than the good build
     harmless: str = ""  # the program with zeros in place of the filled indices
     message: str = ""  # with which the program's check fails
     written: frozenset[str] = frozenset()  # the tensors that it writes
@@ -50,6 +36,5 @@ class Experiment:
     tolerance: tuple[float, float] | None = None  # atol and rtol
     message: str | None = None  # text that the error must have
     launches: int = 1
-    hangs: bool = False
     target: Mapping[str, object] | None = None  # the one that a candidate must keep
     first: Evidence | None = None

@@ -5,12 +5,11 @@ from __future__ import annotations
 import importlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tiletools.autodd.judging.goal import Goal, error_text, prints
-from tiletools.autodd.judging.gpu.judges import ScriptJudge
-from tiletools.autodd.judging.gpu.samples import SampleLog
+from tiletools.autodd.judging.running.script_judge import Observed, ScriptJudge
 from tiletools.autodd.judging.survey import NothingToReduce, nothing_in
 from tiletools.check import gpu_for
 from tiletools.core.capture.sanitizer import TOOLS, locate_fault, sanitize
@@ -25,17 +24,6 @@ _MOST_RUNS = 24
 _MEASURING_SECONDS = 30
 _MISSED = 0.02  # the chance that a candidate which still has a rare failure is thrown away
 _HANG_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Observed:
-    """How a script fails when it runs. `judge.goal` has no failure and no text if it does not."""
-
-    run: Run[Any]
-    record: SampleLog
-    judge: ScriptJudge
-    hits: int
-    runs: int
 
 
 def place_for(dry: Run[object], workers: Runner) -> Runner | None:
@@ -92,7 +80,7 @@ def located(observed: Observed) -> Failure | None:
 
 def _warm_up() -> None:
     """In the fork server: import what each candidate would. `assert_close` spends a second on SymPy."""
-    for module in ("sympy", "tiletools.autodd.judging.gpu.bench", "tiletools.autodd.judging.gpu.sampler"):
+    for module in ("sympy", "tiletools.autodd.judging.gpu.bench", "tiletools.autodd.judging.running.sampler"):
         importlib.import_module(module)
 
 

@@ -26,8 +26,8 @@ from tiletools.core.devices.interface import Adapter, Device, DeviceHost
 from tiletools.core.devices.launches import describe_launch, is_capturing
 from tiletools.core.devices.real.building import built_once, is_built
 from tiletools.core.devices.real.bulk_writes import show_writes_of_launch, show_writes_of_libraries
-from tiletools.core.devices.real.inputs import has_seeded_inputs, seeded_inputs
 from tiletools.core.devices.real.watch import run_failure, watched
+from tiletools.core.devices.seeded_inputs import has_seeded_inputs, seeded_inputs
 from tiletools.core.errors import ToolError
 from tiletools.core.ir.resources import launch_resources
 from tiletools.core.model.arch import Arch

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 
 from tiletools.core.ir.statements import parameter_names
 from tiletools.core.model.kernel import Definition, Kernel
+from tiletools.core.model.position import Position
 from tiletools.core.simulator.python_text import NoOpinion, interpret_definition
 
 KEPT_INPUTS = 1 << 24  # bytes
@@ -37,3 +40,28 @@ def second_opinion(
             return None
 
     return output
+
+
+def lost_assignment(definition: Definition | None) -> Position | None:
+    """The first line that binds a name anew in a branch or a loop, for a later line to read.
+
+    The frontend runs each block once, whatever its condition, so that is where it parts from Python.
+    """
+    if definition is None:
+        return None
+    function = inspect.unwrap(definition.function)
+    lines, first = inspect.getsourcelines(function)
+    tree = ast.parse("if 1:\n" * lines[0][0].isspace() + "".join(lines))
+    assignments = [each for each in ast.walk(tree) if isinstance(each, ast.Assign | ast.AugAssign)]
+    variables = {
+        ast.unparse(e.targets[0]) for e in assignments if isinstance(e, ast.Assign) and "alloc_" in ast.unparse(e.value)
+    }
+    names = [each for each in ast.walk(tree) if isinstance(each, ast.Name) and each.id not in variables]
+    lost = []
+    for block in (each for each in ast.walk(tree) if isinstance(each, ast.If | ast.For | ast.While)):
+        start, end = block.body[0].lineno, block.end_lineno or block.lineno
+        before = {e.id for e in names if isinstance(e.ctx, ast.Store) and e.lineno < block.lineno}
+        after = {e.id for e in names if isinstance(e.ctx, ast.Load) and e.lineno > end}
+        targets = (e.target if isinstance(e, ast.AugAssign) else e.targets[0] for e in assignments)
+        lost += [e.lineno for e in targets if getattr(e, "id", None) in before & after and start <= e.lineno <= end]
+    return Position(function.__code__.co_filename, first + min(lost) - 1 - lines[0][0].isspace()) if lost else None

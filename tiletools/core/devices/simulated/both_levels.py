@@ -10,6 +10,7 @@ import numpy as np
 from tiletools.core.devices.interface import DeviceHost
 from tiletools.core.devices.simulated.allowance import Allowance
 from tiletools.core.devices.simulated.as_written import second_opinion
+from tiletools.core.devices.simulated.attribution import attributed
 from tiletools.core.devices.simulated.device_calls import CompiledKernel
 from tiletools.core.devices.simulated.launch_tensors import LaunchTensors
 from tiletools.core.devices.simulated.ledger import Ledger, Performance
@@ -76,9 +77,7 @@ class TwoLevels:
         )
         records = [self._record(source, is_trusted, time.perf_counter() - started)]
         found = [*filter(None, (*source.engine.findings.values(), source.halted))] if is_trusted else []
-        ledger.findings += [
-            each if each.kernel else replace(each, kernel=kernel.name, arch=kernel.arch) for each in found
-        ]
+        ledger.findings += [attributed(each, kernel) for each in found]
         done.halted = source.halted if is_trusted else None
         every_input = set(range(len(tensors.values)))
         if isinstance(compiled, CompiledKernel) and not found:
@@ -92,7 +91,7 @@ class TwoLevels:
         if isinstance(compiled, str):
             records.append(SimulatedLaunch(kernel.name, kernel.arch, source.engine.blocks, 0, 0, compiled, level="ptx"))
         if kernel.index >= 0 or not self._host.request.kernel or found:
-            ledger.launches += records
+            ledger.launches += [replace(each, kernel_index=kernel.index) for each in records]
         done.memories = {each: done.memories.get(each) or Aftermath(each.kind, True, {}, True) for each in tensors.each}
         done.is_repeatable &= not (tensors.are_addressed or source.halted or done.halted)
         return done
@@ -110,7 +109,7 @@ class TwoLevels:
                 self._host.tell(LaunchProgress(self._kernel.name, level, done, blocks))
 
         budget, limit = allowance.steps(sparing=bool(self._unreal())), max(_LEAST_LIMIT[level], 2 * allowance.budget)
-        asked = self._host.request.simulating
+        asked = self._ledger.simulating
         return Ration(budget, limit, asked.block, on_progress, asked.jobs)
 
     def _record(self, source: Execution, is_trusted: bool, seconds: float) -> SimulatedLaunch:
@@ -125,18 +124,20 @@ class TwoLevels:
         ran = SimulatedLaunch(
             self._kernel.name, self._kernel.arch, engine.blocks, engine.blocks_run, seconds, reason, position
         )
-        return replace(ran, sampled=bool(reason and not source.reason and engine.blocks_run))
+        return replace(
+            ran, sampled=bool(reason and not source.reason and engine.blocks_run), has_clipped=engine.has_clipped
+        )
 
     def _at_ptx_level(
         self, compiled: CompiledKernel, source: Execution, done: Performance, has_values: bool
     ) -> list[SimulatedLaunch]:
         allowance = self._ledger.ptx_allowance
         check = PtxCheck(self._kernel, self._launch, self._tensors, source, self._ration(allowance, "ptx"))
-        result = check.run(compiled, has_values=has_values)
+        result = check.run(compiled, has_values=has_values, seeks_pass=not self._ledger.simulating.is_hasty)
         allowance.spend(result.work)
         allowance.has_refused |= result.record.sampled and has_values
         self._ledger.ptx_findings += result.findings
-        gives_values = source.reason or self._host.request.simulating.level == "ptx"
+        gives_values = source.reason or self._ledger.simulating.level == "ptx"
         if gives_values and result.is_halted:
             done.halted = result.findings[-1]
         elif gives_values and has_values and result.outputs:

@@ -9,7 +9,9 @@ from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Module, PrimFunc
 from tiletools.core.compiler.lowering import lower
 from tiletools.core.compiler.passes import PassObserver, PassRun
+from tiletools.core.ir.statements import walk
 from tiletools.core.model.kernel import Kernel
+from tiletools.core.model.position import Position
 
 _SPECIALISING, _PIPELINING = "ProducerConsumerWarpSpecialized", "InjectSoftwarePipeline"  # one takes the other's loops
 # Those without which a kernel still means the same, in the order in which they are tried
@@ -25,6 +27,11 @@ class Culprit:
 
     name: str | None
     evidence: str
+
+    def loop_in(self, kernel: Kernel) -> Position | None:
+        """The line that the pass rewrites, if it is one that takes pipelined loops and the kernel has just one."""
+        loops = {e.position for e in walk(kernel.func) if "num_stages" in (getattr(e.node, "annotations", None) or ())}
+        return loops.pop() if self.name in (_SPECIALISING, _PIPELINING) and len(loops) == 1 else None
 
 
 class _BetweenPasses(PassObserver):

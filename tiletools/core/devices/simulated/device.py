@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,9 +12,10 @@ from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.patches import patch
 from tiletools.core.devices.dry.device import DryDevice
 from tiletools.core.devices.interface import DeviceHost
-from tiletools.core.devices.simulated.allowance import Allowance
+from tiletools.core.devices.seeded_inputs import has_free_integers, has_seeded_inputs, seeded_inputs
 from tiletools.core.devices.simulated.debugger import Debugger
 from tiletools.core.devices.simulated.ledger import Ledger
+from tiletools.core.devices.simulated.mismatches import Mismatch
 from tiletools.core.devices.simulated.provenance import Standing, Suspicion
 from tiletools.core.devices.simulated.real_ops import RealOps
 from tiletools.core.devices.simulated.real_reading import RealReading
@@ -21,7 +23,7 @@ from tiletools.core.devices.simulated.script_checks import OwnChecks
 from tiletools.core.devices.simulated.simulating_launcher import DeviceFault, SimulatingLauncher
 from tiletools.core.devices.torch_cuda.storage import marks, tensors_in
 from tiletools.core.model.failure import Failure
-from tiletools.core.model.finding import Fault, Finding, Simulation
+from tiletools.core.model.finding import Fault, Finding, Simulating, Simulation
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.request import Ending
 
@@ -29,7 +31,7 @@ _ROUNDING = "it fails by no more than rounding, which differs on a GPU"
 
 
 class SimulatedDevice(DryDevice):
-    """One GPU of the host's arch, whose kernels run at the source level."""
+    """One GPU of the host's arch, whose kernels run on the CPU."""
 
     executes = True
     latest: ClassVar[SimulatedDevice | None] = (
@@ -41,8 +43,7 @@ class SimulatedDevice(DryDevice):
         self.debugger = Debugger()
         self._checks = OwnChecks(lambda: setattr(self, "values_read", True))
         self._reading = RealReading(self._reads, self._checks)
-        budget = host.request.simulating.budget
-        self._ledger = Ledger(Allowance(budget), Allowance(budget), self.debugger.look, self._reading.tensor_at)
+        self._ledger = Ledger(host.request.simulating, self.debugger.look, self._reading.tensor_at)
 
     def install(self) -> None:
         super().install()
@@ -67,13 +68,34 @@ class SimulatedDevice(DryDevice):
     def excuse(self, error: BaseException) -> str | None:
         return _ROUNDING if self._checks.is_undecided(error) else super().excuse(error)
 
+    def finish(self) -> None:
+        """If the request is `seeded`, launch each kernel that the script has asked for and not launched."""
+        launching, launched = self.host.request.launching, {each.kernel_index for each in self._ledger.launches}
+        for kernel in self.host.kernels if launching.seeded else ():
+            recorded = next((each for each in launching.recorded if each.kernel == kernel.name), None)
+            if kernel.index in launched or kernel.is_tuned or not has_seeded_inputs(kernel):
+                continue
+            if recorded or not has_free_integers(kernel):  # one that we make up may be a mistake of ours
+                values = seeded_inputs(kernel, recorded).values()
+                for each in tensors_in(values):
+                    marks(each)["made_up"] = each.is_floating_point() or not recorded
+                with contextlib.suppress(DeviceFault):
+                    self._launcher(kernel)(*values)
+
+    def try_launch(self, kernel: Kernel, values: Sequence[object], simulating: Simulating) -> Simulation:
+        """One launch with settings of its own, of which the run keeps no record."""
+        ledger = Ledger(simulating, self.debugger.look, self._reading.tensor_at)
+        with contextlib.suppress(DeviceFault):
+            SimulatingLauncher(kernel, self.host, self._reads, lambda: False, ledger)(*values)
+        return Simulation(tuple(ledger.launches), _findings(ledger, []))
+
     def account(self, ending: Ending) -> Ending:
         ending, checks = super().account(ending), self._checks
         gaps = tuple(dict.fromkeys(self._gaps(ending)))
         unchecked = ending.passed_over or checks.undecided
         simulation = Simulation(
             tuple(self._ledger.launches),
-            self._findings(),
+            _findings(self._ledger, checks.mismatches),
             False if checks.mismatches else True if checks.have_passed and not unchecked else None,
             gaps,
             self._ledger.allowance.has_refused or self._ledger.ptx_allowance.has_refused,
@@ -99,21 +121,6 @@ class SimulatedDevice(DryDevice):
         launcher_on(self)  # it compiles, which must see the script's callbacks as they are now
         return lambda *values, **keywords: launcher_on(SimulatedDevice.latest or self)(*values, **keywords)
 
-    def _findings(self) -> tuple[Finding, ...]:
-        """One for each kind and line: the faults inside kernels in the order of their launches, then the mismatches."""
-        counting = (Standing.OPEN, Standing.CONFIRMED)
-        entries = (e for e in self._ledger.findings if not isinstance(e, Suspicion) or e.standing in counting)
-        found = [each.finding if isinstance(each, Suspicion) else each for each in entries]
-        kernels = list(dict.fromkeys(each.kernel for each in found))
-        found.sort(key=lambda each: (kernels.index(each.kernel), list(Fault).index(each.kind)))
-        mismatches = [each.finding for each in self._checks.mismatches if not (each.is_explained and found)]
-        own = {each.kernel for each in found}
-        found += [each for each in self._ledger.ptx_findings if each.kernel not in own]
-        miscompiled = {each.kernel for each in found if each.blame == "compiler"}
-        if miscompiled and self.host.request.simulating.level == "ptx":  # the script has got those values
-            mismatches = []
-        return _distinct([*found, *mismatches])
-
     def _gaps(self, ending: Ending) -> Iterator[str]:
         for position in ending.passed_over:
             yield f"{position}: the check was passed over, since its values are not all real"
@@ -123,6 +130,22 @@ class SimulatedDevice(DryDevice):
             if stop.reason != _ROUNDING:
                 what = "was left out" if stop.resumed else "is as far as the script could go"
                 yield f"{stop.position}: this {what}: {stop.reason} ({stop.message[:200]})"
+
+
+def _findings(ledger: Ledger, failed: Sequence[Mismatch]) -> tuple[Finding, ...]:
+    """One for each kind and line: the faults inside kernels in the order of their launches, then the mismatches."""
+    counting = (Standing.OPEN, Standing.CONFIRMED)
+    entries = (e for e in ledger.findings if not isinstance(e, Suspicion) or e.standing in counting)
+    found = [each.finding if isinstance(each, Suspicion) else each for each in entries]
+    kernels = list(dict.fromkeys(each.kernel for each in found))
+    found.sort(key=lambda each: (kernels.index(each.kernel), list(Fault).index(each.kind)))
+    mismatches = [each.finding for each in failed if not (each.is_explained and found)]
+    own = {each.kernel for each in found}
+    found += [each for each in ledger.ptx_findings if each.kernel not in own]
+    miscompiled = {each.kernel for each in found if each.blame == "compiler"}
+    if miscompiled and ledger.simulating.level == "ptx":  # the script has got those values
+        mismatches = []
+    return _distinct([*found, *mismatches])
 
 
 def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:

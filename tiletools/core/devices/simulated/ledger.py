@@ -11,7 +11,7 @@ import torch
 from tiletools.core.devices.simulated.allowance import Allowance
 from tiletools.core.devices.simulated.as_written import KEPT_INPUTS
 from tiletools.core.devices.simulated.provenance import Suspicion
-from tiletools.core.model.finding import Finding, SimulatedLaunch
+from tiletools.core.model.finding import Finding, SimulatedLaunch, Simulating
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.simulator.number_types import Array
 from tiletools.core.simulator.source_level.engine import Glimpse
@@ -41,14 +41,16 @@ class Performance:
 class Ledger:
     """The `ptx` level has an allowance of its own, so that it takes nothing from the script's values."""
 
-    allowance: Allowance
-    ptx_allowance: Allowance
+    simulating: Simulating
     on_glimpse: Callable[[Kernel, Glimpse], None]
     tensor_at: Callable[[int], tuple[torch.Tensor, int] | None]
     launches: list[SimulatedLaunch] = field(default_factory=list)
     findings: list[Finding | Suspicion] = field(default_factory=list)
     ptx_findings: list[Finding] = field(default_factory=list)
     _recent: OrderedDict[Hashable, Performance] = field(default_factory=OrderedDict)
+
+    def __post_init__(self) -> None:
+        self.allowance, self.ptx_allowance = Allowance(self.simulating.budget), Allowance(self.simulating.budget)
 
     def recall(self, key: Hashable) -> Performance | None:
         """A recent launch with the same inputs."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from tiletools.core.devices.simulated.attribution import attributed
 from tiletools.core.devices.simulated.provenance import GARBAGE, KernelOutput, outputs_behind
 from tiletools.core.devices.torch_cuda.storage import marks
 from tiletools.core.model.finding import ErrorMap, Fault, Finding
@@ -83,9 +84,12 @@ def mismatch_of(
     ]
     finding = _finding(output, "\n".join(lines), line, check)
     is_rounding = not (wrong & beyond_rounding).any() or _are_ties(output, got[wrong], wanted[wrong], wrong.size)
-    if is_itself and not (is_rounding or output.suspicions) and _is_right_as_written(output, wanted, allowed):
+    if not (is_rounding or output.suspicions) and _is_right_as_written(output, actual, wanted, allowed):
         said = "the kernel's Python text, run as it is written, passes the check: TileLang's frontend has misread it"
-        finding = replace(finding, message=f"{finding.message}\n{said}", blame="compiler")
+        finding = replace(finding, message=f"{finding.message}\n{said}", blame="compiler", pass_name="frontend")
+        if misread := output.misread_line():
+            said = "the frontend makes this assignment once, whether or how often its block runs; use T.alloc_var"
+            finding = replace(finding, message=f"{finding.message}\n{said}", position=misread)
     is_float = output.dtype.is_floating_point
     garbage = int.from_bytes([GARBAGE] * output.dtype.itemsize, "big")
     spoilt = ~np.isfinite(got) if is_float else got == garbage if is_itself and output.dtype != torch.bool else wrong
@@ -111,9 +115,14 @@ def _are_ties(output: KernelOutput, got: Array, wanted: Array, size: int) -> boo
     return step is not None and len(got) <= _TIES * size and bool((np.abs(got - wanted) <= step).all())
 
 
-def _is_right_as_written(output: KernelOutput, wanted: Array, allowed: Array) -> bool:
-    if (written := output.as_written()) is None:
+def _is_right_as_written(output: KernelOutput, actual: torch.Tensor, wanted: Array, allowed: Array) -> bool:
+    is_itself, is_a_part = tuple(actual.shape) == output.shape, marks(actual).get("output") is output
+    if not (is_itself or is_a_part) or (written := output.as_written()) is None:
         return False
+    if not is_itself:
+        if written.nbytes != actual.untyped_storage().nbytes() or written.dtype != actual.dtype:
+            return False
+        written = written.contiguous().as_strided(actual.shape, actual.stride(), actual.storage_offset())
     with np.errstate(all="ignore"):
         return bool(((np.abs(_wide(written) - wanted) <= allowed) | (_wide(written) == wanted)).all())
 
@@ -138,4 +147,4 @@ def _storing_line(output: KernelOutput, wrong: Array | None) -> Position | None:
 
 def _finding(output: KernelOutput, message: str, line: Position | None, check: Position | None) -> Finding:
     kernel = output.kernel
-    return Finding(Fault.MISMATCH, message, line or kernel.position, check, kernel.name, kernel.arch)
+    return attributed(Finding(Fault.MISMATCH, message, line or kernel.position, check), kernel)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from tiletools.core.devices.simulated.attribution import attributed
 from tiletools.core.devices.simulated.provenance import (
     GARBAGE,
     KernelOutput,
@@ -95,7 +96,7 @@ def _gaps(output: KernelOutput, memory: GlobalMemory, elements: Array) -> Findin
     message = f"{_share(output, elements)} are never written: {_places(output, elements)}"
     message = f"{output.name} is never written" if elements.all() else message
     position = stores or launch_position(kernel.func)
-    return Finding(Fault.UNINITIALISED, message, position, memory.position, kernel.name, kernel.arch)
+    return attributed(Finding(Fault.UNINITIALISED, message, position, memory.position), kernel)
 
 
 def _reaching(output: KernelOutput, finding: Finding, elements: Array) -> Finding:
@@ -103,4 +104,4 @@ def _reaching(output: KernelOutput, finding: Finding, elements: Array) -> Findin
         return finding
     reach = f"all of {output.name}" if elements.all() else f"{_share(output, elements)}: {_places(output, elements)}"
     message = f"{finding.message}\nthat reaches {reach}"
-    return replace(finding, message=message, kernel=output.kernel.name, arch=output.kernel.arch)
+    return attributed(replace(finding, message=message), output.kernel)

@@ -66,6 +66,7 @@ class KernelOutput:
     suspicions: list[Suspicion] = field(default_factory=list)
     is_quantised: bool = False  # its kernel makes integers of floats
     as_written: Callable[[], torch.Tensor | None] = lambda: None  # what the kernel's Python text gives for it
+    misread_line: Callable[[], Position | None] = lambda: None  # if that is not what the frontend has made of it
 
     @property
     def last_store(self) -> Position | None:

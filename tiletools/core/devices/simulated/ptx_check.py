@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tiletools.core.compatibility.nodes import PrimFunc
+from tiletools.core.devices.simulated.attribution import attributed
 from tiletools.core.devices.simulated.culprit_pass import find_barriers_of_pass, find_pass
 from tiletools.core.devices.simulated.device_calls import CompiledKernel
 from tiletools.core.devices.simulated.launch_tensors import LaunchTensors
@@ -48,7 +49,7 @@ class PtxCheck:
         self._kernel, self._launch, self._program, self._tensors = kernel, launch, tensors.program, tensors
         self._source, self._ration = source, ration
 
-    def run(self, compiled: CompiledKernel, *, has_values: bool) -> PtxResult:
+    def run(self, compiled: CompiledKernel, *, has_values: bool, seeks_pass: bool) -> PtxResult:
         """Without real inputs it `has_values` that mean nothing, and only their order is judged."""
         started, kernel = time.perf_counter(), self._kernel
         outcome, findings, unclear = self._judged(compiled, compares=has_values)
@@ -60,14 +61,20 @@ class PtxCheck:
         )
         outputs = by_memory(run) if outcome.is_whole else {}
         record = replace(record, level="ptx", sampled=is_sampled and run.blocks_run > 0)
-        return PtxResult(record, self._blamed(findings, has_values), outcome.work, outcome.is_halted, outputs)
+        return PtxResult(
+            record, self._blamed(findings, has_values, seeks_pass), outcome.work, outcome.is_halted, outputs
+        )
 
     def _judged(self, compiled: CompiledKernel, *, compares: bool) -> tuple[PtxOutcome, list[Finding], str | None]:
         outcome = run_ptx(
             lambda: prepare_pass(compiled, self._tensors, self._launch.symbols, self._ration), self._matters
         )
         findings, unclear = outcome.findings, None
-        if compares and not (findings or outcome.reason or self._source.reason or outcome.run.follows_a_sample):
+        compares = compares and not (outcome.reason or self._source.reason or outcome.run.follows_a_sample)
+        if compares and findings and findings[0].kind is Fault.RACE and not outcome.is_halted:
+            is_wrong = any(each.is_certain for _, each in self._differences(by_memory(outcome.run), outcome.is_whole))
+            findings = [replace(each, changes_values=is_wrong) for each in findings]
+        elif compares and not findings:
             for memory, found in self._differences(by_memory(outcome.run), outcome.is_whole):
                 if found.is_certain and not self._program.orders_by_hand:
                     line = next(reversed(list(self._source.memories[memory].tiles)), self._kernel.position)
@@ -120,15 +127,11 @@ class PtxCheck:
             ):
                 yield memory, found
 
-    def _blamed(self, findings: list[Finding], has_values: bool) -> list[Finding]:
+    def _blamed(self, findings: list[Finding], has_values: bool, seeks_pass: bool) -> list[Finding]:
         kernel = self._kernel
         by_hand = self._program.synchronises_by_hand or kernel.pass_configs.get("tl.disable_thread_storage_sync")
         is_crooked = any(each.offset % 16 for each in self._launch.arguments)
-
-        findings = [
-            replace(each, kernel=kernel.name, arch=kernel.arch, position=each.position or kernel.position)
-            for each in findings
-        ]
+        findings = [attributed(replace(each, position=each.position or kernel.position), kernel) for each in findings]
         findings.sort(key=lambda each: list(Fault).index(each.kind))
         kind = findings[0].kind if findings else None
         if not kind or self._source.reason or (is_crooked and kind is Fault.MISALIGNED):
@@ -140,10 +143,14 @@ class PtxCheck:
         if by_hand and kind in _OF_SYNCHRONISATION:
             if not (culprit := find_barriers_of_pass(kernel, is_right_without)):
                 return findings
+        elif not seeks_pass:
+            return [replace(each, blame="compiler") for each in findings]
         else:
             shows_in_ir = has_values and kind not in (Fault.RACE, Fault.DEADLOCK, Fault.MISALIGNED)
             culprit = find_pass(kernel, self._is_right if shows_in_ir else lambda func: None, is_right_without)
         first, *others = (replace(each, blame="compiler", pass_name=culprit.name) for each in findings)
+        if kind is Fault.MISMATCH and (loop := culprit.loop_in(kernel)):
+            first = replace(first, position=loop, other=first.position)
         return [replace(first, message=f"{first.message}\n{culprit.evidence}"), *others]
 
     def _is_right_without(self, names: Sequence[str], has_values: bool) -> bool | None:

@@ -19,6 +19,7 @@ from tiletools.core.devices.dry.reads import Reads
 from tiletools.core.devices.host_code import refusal
 from tiletools.core.devices.interface import DeviceHost
 from tiletools.core.devices.launches import looks_right
+from tiletools.core.devices.simulated.as_written import lost_assignment
 from tiletools.core.devices.simulated.both_levels import TwoLevels
 from tiletools.core.devices.simulated.device_calls import CompiledKernel
 from tiletools.core.devices.simulated.launch_tensors import LaunchTensors
@@ -50,11 +51,11 @@ class SimulatingLauncher(SkippingLauncher):
 
     @functools.cached_property
     def _program(self) -> KernelProgram:
-        return KernelProgram(self._kernel.func, self._host.request.simulating.watchpoints)
+        return KernelProgram(self._kernel.func, self._ledger.simulating.watchpoints)
 
     def _compile(self) -> CompiledKernel | str | None:
         kernel, request = self._kernel, self._host.request
-        if request.simulating.level == "source" or kernel.is_for_cpu or (request.kernel and kernel.index < 0):
+        if self._ledger.simulating.level == "source" or kernel.is_for_cpu or (request.kernel and kernel.index < 0):
             return None
         with self._host.as_script():
             try:
@@ -70,6 +71,7 @@ class SimulatingLauncher(SkippingLauncher):
         """TileLang's host code judges the launch; that takes seconds, so only if it looks wrong or has TMA."""
         compiled = self._compiled if isinstance(self._compiled, CompiledKernel) else None
         has_descriptors = compiled and "CUtensorMap" in compiled.lowered.cuda.text
+        has_descriptors = has_descriptors and not self._ledger.simulating.is_hasty
         if launch not in self._accepted and (has_descriptors or not looks_right(self._kernel, launch)):
             with self._host.as_script():
                 if failure := refusal(
@@ -102,7 +104,8 @@ class SimulatingLauncher(SkippingLauncher):
             reason = f"the simulator has failed, which is a bug of tiletools: {type(error).__name__}: {error}"
         for each in tensors_in(arguments):
             _take_over(each, is_real=False)
-        self._ledger.launches.append(SimulatedLaunch(kernel.name, kernel.arch, 0, 0, 0, reason, launch.position))
+        left_out = SimulatedLaunch(kernel.name, kernel.arch, 0, 0, 0, reason, launch.position)
+        self._ledger.launches.append(replace(left_out, kernel_index=kernel.index))
         return False
 
     def _simulate(self, launch: Launch, arguments: list[Any], compiled: CompiledKernel | str | None) -> bool:
@@ -141,6 +144,7 @@ class SimulatingLauncher(SkippingLauncher):
                     functools.partial(done.as_written, memory.name),
                     self._program.quantises,
                 )
+                output.misread_line = functools.partial(lost_assignment, self._host.python_of(self._kernel))
                 for each in output.suspicions if tensors.are_made_up(range(len(tensors.values))) else ():
                     each.standing = Standing.DORMANT if each.finding.kind is Fault.NOT_FINITE else each.standing
                 self._ledger.findings += output.suspicions

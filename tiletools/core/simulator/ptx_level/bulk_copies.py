@@ -1,4 +1,4 @@
-"""`cp.async.bulk` and `cp.reduce.async.bulk`: TMA's copies of boxes and of plain runs of bytes."""
+"""`cp.async.bulk` and `cp.reduce.async.bulk`: TMA's copies of boxes and of plain runs of bytes. And `st.bulk`."""
 
 from __future__ import annotations
 
@@ -188,6 +188,21 @@ def _bulk(d: Decoding) -> Action:
     def action(strand: Strand) -> None:
         for one, thread in issuers(strand):
             copy(strand, one, thread)
+
+    return action
+
+
+@rule("st.bulk")
+def _zero(d: Decoding) -> Action:
+    address, size = d.get(d.operands[0], S64), d.get(d.operands[1], S64)
+    d.code.granule = min(d.code.granule, 8)
+
+    def action(strand: Strand) -> None:
+        for one, thread in issuers(strand):
+            length = of_thread(size(strand), thread)
+            along = np.arange(0, int(np.max(length if one.mask is None else length * one.mask)), 8)
+            places, lanes = of_thread(address(strand), thread) + along, _with(one.mask, along < length)
+            deposit(one, d.at, d.space(), places, np.zeros((1, 1, 1, 2), U32), lanes)
 
     return action
 

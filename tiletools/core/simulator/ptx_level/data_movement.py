@@ -107,7 +107,7 @@ def _load_parameter(d: Decoding, dtype: np.dtype) -> Action:
 def _store(d: Decoding) -> Action:
     if d.space() == "param":
         return nothing
-    if d.has("async", "bulk"):
+    if d.has("async"):
         raise d.unknown()
     dtype, address, space = _element(d), d.get(d.operands[0], S64), d.space()
     gets = [d.get(each, dtype) for each in vector_of(d.operands[1])]

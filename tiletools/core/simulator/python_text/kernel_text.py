@@ -9,23 +9,13 @@ _REGIONS = {"copy": 2, "gemm": 3, "fill": 1, "clear": 1, "cumsum": 2, "reduce": 
 _HINTS = ("use_swizzle", "annotate_layout", "assume", "no_set_max_nreg", "disable_warp_group_reg_alloc")
 
 
-def interpretable(text: str) -> ast.Module:
-    """The program of an isolated kernel, without its import of `T` and its compilation. See `launch` for its names."""
-    *statements, _ = ast.parse(text).body
-    body = [each for each in statements if ast.unparse(each) != "import tilelang.language as T"]
-    return _rewritten(ast.Module(body, []))
-
-
 def interpretable_function(text: str) -> ast.Module:
-    """The same for the text of one function, which loses its decorators and its defaults."""
+    """The text of a function, without its decorators and its defaults. See `launch` for its names."""
     function: Any = ast.parse(f"if 1:\n{text}" if text[0].isspace() else text).body[0]
     function = function.body[0] if isinstance(function, ast.If) else function
     function.decorator_list, function.returns, function.args.defaults = [], None, []
     function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
-    return _rewritten(ast.Module([function], []))
-
-
-def _rewritten(module: ast.Module) -> ast.Module:
+    module = ast.Module([function], [])
     return ast.parse(ast.unparse(_Rewriter(module).visit(module)))
 
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ class NoOpinion(Exception):
 
 
 class Flaw(NoOpinion):
-    """The kernel has no one right answer. The message names the buffer, and nothing else that a reduction changes."""
+    """The kernel has no one right answer."""
 
 
 @dataclass
@@ -26,8 +26,6 @@ class State:
 
     guarded: bool = False  # tiles may reach past the end of a tensor, where TileLang guards them
     deadline: float = math.inf  # in CPU time, which does not depend on the other jobs
-    rounds_each_step: bool = False  # expressions are computed in their own types, and not in 64 bits
-    liberties: set[str] = field(default_factory=set)  # what the kernel did that is allowed, but off the beaten track
     shape: tuple[int, ...] = ()  # of the open parallel loops, innermost first, so that outer values broadcast
     mask: Any = True  # the lanes that are on
     counter: int = 1
@@ -63,9 +61,7 @@ def parallel(*extents: Any, **_hints: Any) -> Iterator[Any]:
     if not outer:
         state.meet()
     for extent in map(int, extents):
-        indices.append(
-            np.arange(extent, dtype=np.int32 if state.rounds_each_step else int).reshape(-1, *[1] * len(state.shape))
-        )
+        indices.append(np.arange(extent, dtype=np.int32).reshape(-1, *[1] * len(state.shape)))
         state.shape = (extent, *state.shape)
     state.numbers(math.prod(state.shape))
     if all(state.shape):

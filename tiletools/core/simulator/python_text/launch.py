@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -14,35 +13,12 @@ import torch
 
 from tiletools.core.model.kernel import Definition
 from tiletools.core.simulator.python_text import lanes
-from tiletools.core.simulator.python_text.kernel_text import interpretable, interpretable_function
+from tiletools.core.simulator.python_text.kernel_text import interpretable_function
 from tiletools.core.simulator.python_text.lanes import NoOpinion, State, state
 from tiletools.core.simulator.python_text.language import Language
 from tiletools.core.simulator.python_text.memory import DType, Memory, Region
 
 _MOST_ELEMENTS = 1 << 26
-
-
-def interpret(
-    text: str,
-    name: str,
-    arguments: Mapping[str, Any],
-    written: Collection[str],
-    symbols: Mapping[str, int],
-    *,
-    guarded: bool = True,
-    seconds: float = math.inf,
-) -> tuple[dict[str, torch.Tensor], frozenset[str]]:
-    """What the `written` tensors hold after the kernel `name` of a program has run, and the liberties that it took.
-
-    The arguments stay as they are.
-    With `guarded`, an access past the end of a tensor reads zero and writes nothing. Raises `NoOpinion` or `Flaw`.
-    """
-    names = {"T": Language(symbols)}
-
-    def call(values: dict[str, Any]) -> None:
-        _defined(interpretable(text), names, name)(**values)
-
-    return _run(call, arguments, written, State(guarded, time.process_time() + seconds)), frozenset(state.liberties)
 
 
 def interpret_definition(
@@ -54,7 +30,10 @@ def interpret_definition(
     guarded: bool,
     seconds: float,
 ) -> dict[str, torch.Tensor]:
-    """The same for the function that the frontend has run, with every step rounded as on a GPU."""
+    """What the `written` tensors hold after the function that the frontend has run. The arguments stay as they are.
+
+    With `guarded`, an access past the end of a tensor reads zero and writes nothing. Raises `NoOpinion` or `Flaw`.
+    """
     function = inspect.unwrap(definition.function)
 
     def call(values: dict[str, Any]) -> None:
@@ -66,7 +45,7 @@ def interpret_definition(
         given = {key: values.get(key, definition.arguments.get(key, each.default)) for key, each in parameters.items()}
         _defined(interpretable_function(inspect.getsource(function)), names, function.__name__)(**given)
 
-    return _run(call, arguments, written, State(guarded, time.process_time() + seconds, rounds_each_step=True))
+    return _run(call, arguments, written, State(guarded, time.process_time() + seconds))
 
 
 def _stand_in(value: object, language: Language, symbols: Mapping[str, int]) -> object:

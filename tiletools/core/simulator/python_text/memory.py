@@ -27,7 +27,7 @@ class DType(str):
 
     def computing(self, values: Any) -> Any:
         """Values of this type, as they enter an expression."""
-        return values.astype(number_type(str(self)).dtype if state.rounds_each_step else self.wide)[()]
+        return values.astype(number_type(str(self)).dtype)[()]
 
     def __call__(self, value: Any) -> Any:
         value = widened(np.asarray(value))
@@ -91,8 +91,6 @@ class Memory:
         private = self.scope in ("local", "fragment") and not state.shape
         if self.scope == "local" and state.shape:
             raise NoOpinion("a thread's own memory is used inside T.Parallel")
-        if private and self.scope == "fragment" and self.values.size > 1:
-            state.liberties.add("every thread gets a copy of a whole fragment")
         return None if private or self.scope == "constant" else np.broadcast_to(state.threads(), state.shape)[on]
 
     def _locate(self, index: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -110,8 +108,6 @@ class Memory:
         """Raise for an access outside the buffer, unless TileLang guards it."""
         if below or (above and not (state.guarded and self.scope in ("global", "constant"))):
             raise Flaw(f"{self.name} is indexed out of range")
-        if above:
-            state.liberties.add(f"{self.name} is guarded at its end")
 
     def load(self, at: Any, who: Any = None) -> Any:
         """Some elements, given by slices or by arrays of indices. `who` are the threads, if they may race."""

@@ -60,6 +60,7 @@ class Engine(Meter):
     doubt: tuple[str, Position | None] | None = None  # why its values may not be those of a GPU
     site: CodeSite | None = None  # the latest
     has_printed: bool = False
+    has_clipped: bool = False  # a guard has kept a lane inside a buffer
     epoch: tuple[int, int] = (1, 1)  # the numbers of the blocks that run with no order between them
     iterations: int = 1  # how many numbers the iterations of parallel loops have taken
 

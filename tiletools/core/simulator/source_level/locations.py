@@ -116,6 +116,7 @@ def indexed(
             array = index.array
             outside = frame.among(spread((array < 0) | (array >= size)))
             skipped, stray = (either(skipped, outside), stray) if axis in guards else (skipped, either(stray, outside))
+    frame.engine.has_clipped |= skipped is not None
     if skipped is not None and stray is not None:
         stray = frame.among(stray & ~skipped)
     return Pointer(

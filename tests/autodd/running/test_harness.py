@@ -1,10 +1,9 @@
 """The inputs that a reproducer makes for its kernel."""
 
-from tiletools.autodd.judging.gpu.experiment import Experiment
-from tiletools.autodd.judging.gpu.hooks import run_experiment
-from tiletools.autodd.judging.gpu.samples import Sample, Spread
+from tiletools.autodd.judging.running.hooks import with_kernel_of
+from tiletools.autodd.judging.running.samples import Sample, Spread
 from tiletools.core.model.kernel import Argument, Launch
-from tiletools.core.model.request import Mode, Request
+from tiletools.core.model.request import Request
 from tiletools.core.model.script import load_script
 from tiletools.core.workers.runner import Limits, shared_workers
 
@@ -32,14 +31,20 @@ SPREADS = {
 }
 
 
-def finding(write, **fields):
-    request = Request(load_script(write(KERNEL)), mode=Mode.REAL)
+def program(write, filled):
     sample = Sample(Launch("f", 0, ARGUMENTS, {"n": 6}, None), SPREADS, KERNEL)
-    return run_experiment(Experiment(request, sample, Limits(60), **fields), KERNEL, shared_workers())
+
+    def written(session):
+        from tiletools.autodd.judging.running.harness import Harness
+
+        harness = Harness(KERNEL, session.kernels[0], sample, filled)
+        return harness.program([harness.launch()])
+
+    return with_kernel_of(KERNEL, written, Request(load_script(write(KERNEL))), Limits(60), shared_workers())
 
 
 def test_inputs_are_like_those_of_the_recorded_launch(write):
-    assert finding(write).program.partition("* gain\n")[2].splitlines() == [
+    assert program(write, {}).partition("* gain\n")[2].splitlines() == [
         "torch.manual_seed(0)",
         "W = torch.randn(6, 8).mul(0.02).half().cuda()",
         "P = torch.rand(4).mul(2).add(3).cuda()",
@@ -48,11 +53,8 @@ def test_inputs_are_like_those_of_the_recorded_launch(write):
         "gain = 0.5",
         "Y = torch.zeros(3).bfloat16().cuda()",
         "tilelang.compile(f, pass_configs={'tl.disable_safe_memory_legalize': True})(W, P, Ids, Starts, gain, Y)",
-        "torch.cuda.synchronize()",
     ]
 
 
-def test_a_bad_index_comes_with_a_harmless_launch_and_the_buffer_that_it_overruns(write):
-    found = finding(write, filled={"Ids": 900})
-    assert found.program.replace("torch.full((3,), 900)", "torch.zeros(3)") == found.harmless != found.program
-    assert found.reading.flaw == "W is indexed out of range"
+def test_a_tensor_can_be_filled_with_one_index(write):
+    assert "Ids = torch.full((3,), 900).int().cuda()" in program(write, {"Ids": 900})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -13,14 +12,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tiletools.autodd.isolation.isolate import isolate
-from tiletools.autodd.judging.gpu.harness import written_names
-from tiletools.autodd.judging.gpu.samples import Ended, Sample, ScriptCheck, Spread
+from tiletools.autodd.judging.running.samples import Ended, Sample, ScriptCheck, Spread
 from tiletools.core.capture import pytest_plugin
 from tiletools.core.capture.session import Session
-from tiletools.core.devices.launches import describe_launch, is_capturing, tensor_type
-from tiletools.core.ir.statements import parameter_names
+from tiletools.core.devices.launches import describe_launch, is_capturing
+from tiletools.core.devices.torch_cuda.storage import Unobserved
 from tiletools.core.model.kernel import Kernel
-from tiletools.core.simulator.python_text import interpret
 from tiletools.core.workers.fork_server import send_event
 
 _SAMPLES = 64  # for each kernel; a benchmark launches thousands of times
@@ -35,7 +32,7 @@ Launcher = Callable[..., Any]
 class _CheckSpy(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.launches, self.reseeded = 0, False
+        self.reseeded = False
         self.compared: tuple[Any, Any, tuple[float, float] | None] | None = None
         self._draws = collections.Counter[str]()
 
@@ -71,7 +68,6 @@ def start(session: Session, sampled: bool, reseeded: bool) -> None:
         if pytest_plugin.failed:  # later tests go on, but the first failure is the one to keep
             return usual(*values, **options)
         counts[kernel.index] += 1
-        _watcher.launches += 1
         whole = len(values) + len(kernel.outputs) == len(kernel.func.params)
         if sampled and whole and counts[kernel.index] <= _SAMPLES and not is_capturing():
             described = describe_launch(kernel, values)
@@ -93,19 +89,7 @@ def finish() -> None:
         comparison = _watcher.compared and _comparison(*_watcher.compared)
     except RuntimeError:  # a fault has taken the GPU with it
         comparison = None
-    send_event(Ended(_watcher.launches, comparison))
-
-
-def interpret_launches(session: Session, name: str, launches: int) -> None:
-    """Run the kernels of a name on the interpreter, and end the script when it is past so many launches."""
-    count = itertools.count(1)
-
-    def launch(kernel: Kernel, usual: Launcher, *values: Any, **options: Any) -> Any:
-        if next(count) > launches:
-            session.abort()
-        return _interpreted(session, kernel, values) if kernel.name == name else usual(*values, **options)
-
-    _wrap_launches(session, launch)
+    send_event(Ended(comparison))
 
 
 def _wrap_launches(session: Session, launch: Launcher) -> None:
@@ -126,24 +110,12 @@ def _alone(session: Session, kernel: Kernel) -> str | None:
     return forms[0].text if forms and "\n@T.prim_func\n" in forms[0].text else None
 
 
-def _interpreted(session: Session, kernel: Kernel, values: tuple[Any, ...]) -> Any:
-    func, names, symbols = kernel.func, parameter_names(kernel.func), describe_launch(kernel, values).symbols
-    arguments = dict(zip((name for at, name in enumerate(names) if at not in kernel.outputs), values, strict=True))
-    for at in kernel.outputs:
-        shape, dtype = tensor_type(func.buffer_map[func.params[at]], symbols)
-        arguments[names[at]] = torch.zeros(shape, dtype=dtype, device="cuda" if kernel.is_cuda else "cpu")
-    results, _ = interpret(_alone(session, kernel) or "", kernel.name, arguments, written_names(kernel), symbols)
-    for name, result in results.items():
-        arguments[name].detach().copy_(result)
-    outputs = [arguments[names[at]] for at in kernel.outputs]
-    return outputs[0] if len(outputs) == 1 else outputs or None
-
-
 def _spread(tensor: torch.Tensor) -> Spread | None:
     """None for a tensor that is empty, or whose type torch cannot convert."""
     try:
-        values = tensor.detach().flatten()[:_SAMPLED_ELEMENTS].double().nan_to_num(0, 0, 0)
-        return Spread(*torch.stack([values.min(), values.max(), values.mean(), values.std(correction=0)]).tolist())
+        with Unobserved():
+            values = tensor.detach().flatten()[:_SAMPLED_ELEMENTS].double().nan_to_num(0, 0, 0)
+            return Spread(*torch.stack([values.min(), values.max(), values.mean(), values.std(correction=0)]).tolist())
     except RuntimeError:
         return None
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tiletools.autodd.judging.gpu.samples import Sample, Spread
+from tiletools.autodd.judging.running.samples import Sample, Spread
 from tiletools.autodd.source.canonical import canonical
 from tiletools.core.devices.launches import tensor_type
 from tiletools.core.ir.effects import written_parameters
@@ -40,7 +40,7 @@ class Harness:
         self.compilation = ast.unparse(last)
         self.symbols = _SymbolValues(sample.launch.symbols)
         self._move = ".cuda()" if kernel.is_cuda else ""
-        self._made: dict[str, str] = {}
+        self.inputs: dict[str, str] = {}  # an expression for each
         self._arguments: dict[str, Any] = {}
         self._scalars: set[str] = set()
         recorded = {each.name: each for each in sample.launch.arguments}
@@ -48,36 +48,40 @@ class Harness:
             if (buffer := kernel.func.buffer_map.get(param)) is None:
                 given = recorded[name].value if name in recorded else None  # it may have been a tensor
                 usual = filled.get(name, 1.0 if "float" in str(param.dtype) else 1)
-                self._made[name] = repr(given if isinstance(given, int | float) else usual)
+                self.inputs[name] = repr(given if isinstance(given, int | float) else usual)
                 self._scalars.add(name)
                 continue
             shape, dtype = tensor_type(buffer, self.symbols)
             spread = Spread(filled[name], filled[name], 0, 0) if name in filled else sample.spreads.get(name)
             made = _tensor(shape, dtype, spread, recorded.get(name))
             large = kernel.is_cuda and math.prod(shape) > _MOST_ON_CPU
-            self._made[name] = made.replace("@", ", device='cuda'" * large)
+            self.inputs[name] = made.replace("@", ", device='cuda'" * large)
+
+    @classmethod
+    def of(cls, text: str, kernel: Kernel, sample: Sample, filled: Mapping[str, int]) -> Harness | None:
+        """None if torch has no tensor of some type or size."""
+        try:
+            (harness := cls(text, kernel, sample, filled)).arguments()
+        except (ValueError, KeyError, TypeError, RuntimeError):
+            return None
+        return harness
 
     def arguments(self) -> dict[str, Any]:
         """The inputs, by name. They are on the CPU unless they are very large."""
         if not self._arguments:
             torch.manual_seed(0)
-            self._arguments = {name: eval(made, {"torch": torch}) for name, made in self._made.items()}
+            self._arguments = {name: eval(made, {"torch": torch}) for name, made in self.inputs.items()}
         return self._arguments
-
-    @property
-    def is_large(self) -> bool:
-        """Whether `arguments` needs the GPU."""
-        return any("device=" in made for made in self._made.values())
 
     def launch(self, compilation: str | None = None, instead: Mapping[str, str] | None = None) -> str:
         """A launch on the inputs. It may be of another build, and with other expressions `instead` of some."""
-        arguments = ((instead or {}).get(name, name) for name in self._made)
+        arguments = ((instead or {}).get(name, name) for name in self.inputs)
         return f"{compilation or self.compilation}({', '.join(arguments)})"
 
     def program(self, lines: Sequence[str], launches: int = 1) -> str:
         """The whole file: the kernel, its inputs and these lines. With several `launches`, it is compiled once."""
-        before = ["torch.manual_seed(0)"] * any("torch.rand" in made for made in self._made.values())
-        before += [f"{name} = {made}{self._move * (name not in self._scalars)}" for name, made in self._made.items()]
+        before = ["torch.manual_seed(0)"] * any("torch.rand" in made for made in self.inputs.values())
+        before += [f"{name} = {made}{self._move * (name not in self._scalars)}" for name, made in self.inputs.items()]
         if launches > 1:
             inner = [f"    {line.replace(self.compilation, 'compiled')}" for line in (*before, *lines)]
             before, lines = [f"compiled = {self.compilation}", f"for _ in range({launches}):"], inner

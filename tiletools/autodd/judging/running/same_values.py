@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from tiletools.autodd.judging.gpu.judges import ScriptJudge, unless_refused
-from tiletools.autodd.judging.gpu.samples import ScriptCheck
 from tiletools.autodd.judging.oracle import Verdict
+from tiletools.autodd.judging.running.hooks import unless_refused
+from tiletools.autodd.judging.running.samples import ScriptCheck
+from tiletools.autodd.judging.running.script_judge import ScriptJudge
 from tiletools.autodd.rewrites import Rewrite
 from tiletools.autodd.source.observe import Observation
 from tiletools.autodd.source.program import Edit, Program
@@ -48,7 +49,7 @@ class SameValues:
             if run and seen and seen.comparison:
                 last = run.launches[-1].kernel_index if run.launches else None
                 digest = _digests(script, run.request).get(last)
-                check = frozenset(() if seen.comparison.tolerance else _check_lines(text, run.failure))
+                check = frozenset(() if seen.comparison.tolerance else _check_lines(text, run.ending.failure))
                 judge = cls(script, seen.comparison, reseeded, digest, check)
                 return judge if judge.verdict(text).holds else None
         return None

@@ -1,4 +1,4 @@
-"""What counts as the same failure. Kernels for the CPU take the same path as those for a GPU, and need none."""
+"""What counts as the same failure."""
 
 import functools
 import itertools
@@ -8,10 +8,10 @@ import pytest
 
 from tiletools.autodd.judging.goal import Goal
 from tiletools.autodd.judging.gpu import first_runs
-from tiletools.autodd.judging.gpu.experiment import Experiment
-from tiletools.autodd.judging.gpu.judges import KernelJudge, ScriptJudge
-from tiletools.autodd.judging.gpu.opinion import Opinion
-from tiletools.autodd.judging.gpu.same_values import SameValues, shrinking
+from tiletools.autodd.judging.running.same_values import SameValues, shrinking
+from tiletools.autodd.judging.running.script_judge import ScriptJudge
+from tiletools.autodd.judging.simulated.charge import Charge
+from tiletools.autodd.judging.simulated.simulated_judge import SimulatedJudge
 from tiletools.autodd.source.canonical import canonical
 from tiletools.autodd.source.program import Program
 from tiletools.core.compiler import store
@@ -43,7 +43,7 @@ torch.testing.assert_close(tilelang.compile(clip, out_idx=[1], target="c")(x), x
 
 
 def first_run(path):
-    request = Request(load_script(path), mode=Mode.REAL, locate=False)
+    request = Request(load_script(path), mode=Mode.SIMULATED, locate=False)
     judge = ScriptJudge(request, Goal(None), Limits(60), shared_workers())
     run, record = judge.run(request.script.text, sampled=True)
     return replace(judge, goal=Goal(run.failure)), record
@@ -64,29 +64,23 @@ def clip(tmp_path_factory):
 def test_the_first_run_records_the_inputs_and_the_tolerance(clip):
     _, record = clip
     assert record.samples[0].spreads["X"].deviation == pytest.approx(1, abs=0.3)
-    assert (record.comparison.shape, record.comparison.tolerance, record.launches) == ((64,), (0.01, 0), 1)
+    assert (record.comparison.shape, record.comparison.tolerance) == ((64,), (0.01, 0))
 
 
-def test_a_kernel_counts_only_while_it_disagrees_with_the_second_opinion(clip):
+def test_a_kernel_counts_only_while_it_disagrees_with_its_python_text(clip):
     script, record = clip
     text = record.samples[0].alone
-    experiment = Experiment(script.request, record.samples[0], Limits(60), opinion=Opinion(interpreted="clip"))
-    judge = KernelJudge.calibrated(experiment, script, text)
+    target = script.run(CLIP)[0].kernels[0].kernel.target
+    charge = Charge(script.goal.failure, record.samples[0], target, 1)
+    judge = SimulatedJudge(charge, script.for_a_kernel()).calibrated(text)
     assert not judge.verdict(changed(text, "Y[i] = value", "pass")).holds
     assert not judge.verdict(changed(text, "tile[i] = X[i]", "pass")).holds  # it reads unwritten memory
     assert not judge.verdict(changed(text, "X: T.Tensor((64,)", "X: T.Tensor((1,)")).holds
     assert not judge.verdict(changed(text, "Y[i] = value", "X[i] = value")).holds
     program = judge.verdict(changed(text, "value = tile[i]", "value = X[i]")).program
-    assert script.verdict(program).holds
+    assert script.verdict(program).failure.pass_name == "frontend"
     repaired = changed(program, "if value > 1.0:\n                value = 1.0", "value = T.min(value, 1.0)")
     assert script.run(repaired)[0].failure is None
-
-
-def test_a_whole_script_must_pass_with_the_second_opinion(clip):
-    script, _ = clip
-    mangled = changed(CLIP, "x.clamp_max(1)", "x")
-    assert script.objection(CLIP, Opinion(interpreted="clip"), 1) is None
-    assert not replace(script, opinion=Opinion(interpreted="clip")).verdict(mangled).holds
 
 
 def test_without_an_opinion_the_kernel_and_the_reference_stay(clip):

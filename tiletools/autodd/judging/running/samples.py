@@ -1,10 +1,10 @@
-"""What is known of a script's real run: the arguments of its launches, and the comparison that it made."""
+"""What is known of a script's run: the arguments of its launches, and the comparison that it made."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tiletools.core.model.kernel import Launch
 
@@ -32,6 +32,17 @@ class Sample:
     spreads: Mapping[str, Spread]  # by the parameter's name
     alone: str | None  # a program that defines only this kernel, and compiles it
 
+    def without_floats(self) -> Sample:
+        """With zeros in place of the floats, which seldom matter to a bad access or a hang."""
+        integers = [each.name for each in self.launch.arguments if "int" in each.dtype]
+        return replace(self, spreads={name: self.spreads[name] for name in integers if name in self.spreads})
+
+    def extremes(self) -> list[dict[str, int]]:
+        """Each integer tensor at each end of its range, which is the plainest way to write a bad index."""
+        spreads = self.without_floats().spreads.items()
+        ends = ((name, int(end)) for name, each in spreads for end in (each.high, each.low) if end)
+        return [dict([each]) for each in dict.fromkeys(ends)]
+
 
 @dataclass(frozen=True)
 class ScriptCheck:
@@ -48,22 +59,19 @@ class ScriptCheck:
 class SampleLog:
     """Collects the events of a run that `recorded` has set up."""
 
-    samples: dict[int, Sample] = field(default_factory=dict)  # each kernel's latest, in the order of those launches
-    launches: int = 0
+    samples: list[Sample] = field(default_factory=list)  # the latest of each distinct launch, in their order
     comparison: ScriptCheck | None = None
 
     def take(self, event: object) -> None:
         """Add an event from the worker."""
         if isinstance(event, Sample):
-            self.samples.pop(event.launch.kernel_index, None)
-            self.samples[event.launch.kernel_index] = event
+            self.samples = [*(each for each in self.samples if each.launch != event.launch), event]
         elif isinstance(event, Ended):
-            self.launches, self.comparison = event.launches, event.comparison
+            self.comparison = event.comparison
 
 
 @dataclass(frozen=True)
 class Ended:
     """The event at the end of the script."""
 
-    launches: int
     comparison: ScriptCheck | None

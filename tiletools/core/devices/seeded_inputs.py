@@ -50,6 +50,12 @@ def has_seeded_inputs(kernel: Kernel) -> bool:
     return all(param in kernel.func.buffer_map or param.dtype != "handle" for param in kernel.func.params)
 
 
+def has_free_integers(kernel: Kernel) -> bool:
+    """Whether it takes a size or an integer that only a launch fixes."""
+    scalars = (each for each in kernel.func.params if each not in kernel.func.buffer_map)
+    return bool(_symbols(kernel.func, None)) or any("float" not in str(each.dtype) for each in scalars)
+
+
 def _symbols(func: PrimFunc, launch: Launch | None) -> dict[str, int]:
     """A value for each variable in the parameters' shapes."""
     names = (

@@ -1,4 +1,4 @@
-"""A second opinion: another way to run a kernel, which gives the right answer."""
+"""A second opinion: another build of a kernel, which gives the right answer on a GPU."""
 
 from __future__ import annotations
 
@@ -12,12 +12,11 @@ from tiletools.core.model.request import Request
 
 @dataclass(frozen=True)
 class Opinion:
-    """A good build, or the interpreter."""
+    """A good build."""
 
     arch: Arch | None = None
     pass_configs: Mapping[str, Any] = field(default_factory=dict)
     skipped_pass: str | None = None
-    interpreted: str | None = None  # the name of the kernel that the interpreter runs
 
     @classmethod
     def named(cls, arch: str | None, pass_configs: Mapping[str, Any] | None) -> Opinion | None:
@@ -31,8 +30,6 @@ class Opinion:
         return replace(request, arch=self.arch or request.arch, pass_configs=configs, launching=launching)
 
     def __str__(self) -> str:
-        if self.interpreted:
-            return "the kernel's source, run as plain Python"
         configs = ", ".join(f"{key}={value}" for key, value in self.pass_configs.items())
         parts = (
             f"for {self.arch}" if self.arch else "",

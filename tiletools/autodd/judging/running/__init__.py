@@ -1,0 +1,1 @@
+"""What the judges of kernels that have to run share, whether they run in the simulator or on a GPU."""

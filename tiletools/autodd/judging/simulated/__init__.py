@@ -1,0 +1,1 @@
+"""Judges candidates with the simulator, which gives one answer every time and knows the right values."""
