@@ -36,4 +36,4 @@ def test_a_package_gives_each_name_that_it_declares(file):
     (declared,) = (each.body for each in ast.parse(file.read_text()).body if isinstance(each, ast.If))
     for statement in declared:
         for name in (each.name for each in statement.names):
-            assert getattr(package, name) is getattr(importlib.import_module(statement.module), name)
+            assert getattr(package, name) is getattr(__import__(statement.module, fromlist=[name]), name)

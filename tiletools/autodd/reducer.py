@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Literal
 
 from tiletools.autodd.judging import trial
+from tiletools.autodd.judging.by_simulator.first_simulation import lacks_source_level, observe_simulated
+from tiletools.autodd.judging.by_simulator.on_the_card import confirm_on_card, for_any_card
 from tiletools.autodd.judging.confirm import FreshPython
 from tiletools.autodd.judging.goal import Goal, error_text
 from tiletools.autodd.judging.gpu import first_runs
@@ -22,8 +24,6 @@ from tiletools.autodd.judging.gpu.kernel_judge import MISMATCH
 from tiletools.autodd.judging.likeness import Likeness, Trait
 from tiletools.autodd.judging.running.opinion import Opinion
 from tiletools.autodd.judging.running.script_judge import Observed, ScriptJudge
-from tiletools.autodd.judging.simulated.first_simulation import lacks_source_level, observe_simulated
-from tiletools.autodd.judging.simulated.on_the_card import confirm_on_card, for_any_card
 from tiletools.autodd.judging.survey import (
     NothingToReduce,
     Survey,

@@ -13,7 +13,7 @@ from tiletools.check.cells import Cell, Column, Status
 from tiletools.check.compiling import Depth
 from tiletools.check.dry_verdict import DryVerdict
 from tiletools.check.examiner import Examiner
-from tiletools.check.running import real_request, run_column, with_findings
+from tiletools.check.gpu_column import real_request, run_column, with_findings
 from tiletools.check.simulation import reconciled, simulate_column
 from tiletools.check.usual_archs import gpu_for
 from tiletools.core.capture.sanitizer import TOOLS, locate_fault, sanitize

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tiletools.check.compiling import Depth, depth_to_show, examine, judging_hooks
-from tiletools.check.running import read_values
+from tiletools.check.gpu_column import read_values
 from tiletools.check.switches import Switch, caution_for, switches_for
 from tiletools.check.usual_archs import gpu_for
 from tiletools.core.compatibility.ties import structural_hash

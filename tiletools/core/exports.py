@@ -11,11 +11,12 @@ from typing import Any
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module `__getattr__` that takes each name from its submodule on first use."""
+    """A module `__getattr__` that takes each name from its submodule on first use; or the module of that name."""
 
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+        module = importlib.import_module(f"{package}.{homes[name]}")
+        return module if homes[name].endswith(f".{name}") else getattr(module, name)
 
     return find

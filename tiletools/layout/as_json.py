@@ -7,8 +7,8 @@ from typing import Any
 
 from tiletools.core.model.position import Position
 from tiletools.layout.accesses import Access, SharedUse
+from tiletools.layout.confirmed_fix import Fix
 from tiletools.layout.conflicts import Claim, Conflict
-from tiletools.layout.fixes import Fix
 from tiletools.layout.inferred import LOOP, Tile
 from tiletools.layout.kernel_layouts import KernelLayouts
 

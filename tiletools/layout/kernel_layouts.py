@@ -13,8 +13,8 @@ from tiletools.core.model.request import Request, Run, Visited
 from tiletools.core.run import run_script
 from tiletools.core.workers.runner import in_parallel
 from tiletools.layout.accesses import SharedUse
+from tiletools.layout.confirmed_fix import Fix, find_fix
 from tiletools.layout.conflicts import Conflict, explain_conflict
-from tiletools.layout.fixes import Fix, find_fix
 from tiletools.layout.inferred import LOOP, Tile
 from tiletools.layout.inspection import Inspection, survey
 

@@ -11,9 +11,9 @@ from tiletools.core.model.script import source_line
 from tiletools.layout.accesses import Access, SharedUse
 from tiletools.layout.agreement import thread_list
 from tiletools.layout.arrays import dimensions
+from tiletools.layout.confirmed_fix import Fix
 from tiletools.layout.conflicts import Conflict
 from tiletools.layout.drawing import tile_style
-from tiletools.layout.fixes import Fix
 from tiletools.layout.inferred import LOOP, Tile
 from tiletools.layout.kernel_layouts import KernelLayouts
 from tiletools.layout.text_grids import show_corner, show_difference

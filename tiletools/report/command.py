@@ -21,7 +21,7 @@ from tiletools.simulate import add_budget
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     parser = script_parser(
-        "report", "Say where and on which GPUs a script fails and what avoids it, and write a bug report."
+        "report", "Say whose fault a failure is, where and on which GPUs it happens, and what to change."
     )
     parser.add_argument("-o", "--output", metavar="FOLDER", type=Path, help="default: a new folder, NAME-report")
     parser.add_argument("--err-msg", metavar="TEXT", help="of several failures, take the one with this text")
@@ -40,6 +40,7 @@ def _work(args: argparse.Namespace) -> Result:
     from tiletools.core.workers.runner import available_cores
     from tiletools.report.folder import PARTS, REPRODUCER, Folder
     from tiletools.report.investigation import Investigation
+    from tiletools.report.verdict import whose_fault
     from tiletools.report.verdict_printer import VerdictPrinter
 
     path = request.script.path
@@ -71,6 +72,8 @@ def _work(args: argparse.Namespace) -> Result:
         "ran": [name for name, each in findings.archs.items() if each.ran],
         "simulated": [name for name, each in findings.archs.items() if each.simulated],
         "blame": findings.blame,
+        "explanation": findings.failure and whose_fault(findings.failure),
+        "fixes": [each.as_json() for each in findings.fixes or ()],
         "seen_on": findings.own.seen_on,
         "disagreements": {each.arch.name: each.disagreement for each in findings.columns if each.disagreement},
         "needs": need and need.as_json(),
@@ -79,7 +82,7 @@ def _work(args: argparse.Namespace) -> Result:
         "passes_at_fault": [each.skipped_pass for each in findings.workarounds or () if each.skipped_pass],
         "left_out": findings.gaps,
     }
-    is_done = not findings.failure or findings.files or findings.blame == "author"
+    is_done = not findings.failure or findings.files or findings.failure.blame == "author"
     status = 130 if findings.interrupted else int(not is_done)
     return Result(facts, lambda: printer.finish(findings, folder), findings.failure, status, shows_failure=True)
 

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.request import Run
+from tiletools.report.responsibility import responsibility_for
 
 if TYPE_CHECKING:
     from tiletools.autodd import Reduction
     from tiletools.check import Column, Workaround
     from tiletools.core.model.need import Need
+    from tiletools.fixes import CheckedFix
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Dossier:
     failure: Failure | None
     others: tuple[Column, ...] | None = None  # None until they are known
     workarounds: tuple[Workaround, ...] | None = None  # None if they were not looked for
+    fixes: tuple[CheckedFix, ...] | None = None  # likewise
     reduction: Reduction | None = None
     reproduced: Failure | None = None  # as the reproducer has it
     conflict: str | None = None  # one concrete case of the reproducer's layout conflict
@@ -53,8 +56,8 @@ class Dossier:
 
     @property
     def blame(self) -> str | None:
-        """`author` or `compiler`; None if there is no failure, or that is not known."""
-        return self.failure.blame if self.failure else None
+        """`author`, `compiler` or `unclear`; None if there is no failure."""
+        return responsibility_for(self.failure).party if self.failure else None
 
     @property
     def columns(self) -> list[Column]:

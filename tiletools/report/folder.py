@@ -23,7 +23,8 @@ from tiletools.report.markdown import bug_report
 from tiletools.report.regression import regression_test
 from tiletools.trace import shareable_page
 
-REPORT, REPRODUCER, TEST, TRACE, PICTURE = PARTS = (
+FIX, REPORT, REPRODUCER, TEST, TRACE, PICTURE = PARTS = (
+    "fix.patch",
     "report.md",
     "reproducer.py",
     "test_reproducer.py",
@@ -91,9 +92,12 @@ class Folder:
         return findings
 
     def finish(self, findings: Dossier) -> Dossier:
-        """Write the regression test and `report.md`, and remove what is left of an earlier report."""
+        """Write the first fix, the regression test and `report.md`, and remove what is left of an earlier report."""
         reduction, privacy = findings.reduction, _privacy(findings)
         assert findings.failure
+        if findings.fixes:
+            with self.making(FIX):
+                self._write(FIX, findings.fixes[0].patch)
         if reduction and reduction.output:
             self._names[REPRODUCER] = reduction.output.name
             with self.making(TEST):
@@ -102,8 +106,9 @@ class Folder:
                 self._write(TEST, text)
         if findings.interrupted:
             self.gaps["the rest"] = "the command was interrupted"
-        with self.making(REPORT):
-            self._write(REPORT, bug_report(replace(findings, gaps=self.gaps), privacy))
+        if findings.failure.blame != "author":
+            with self.making(REPORT):
+                self._write(REPORT, bug_report(replace(findings, gaps=self.gaps), privacy))
         for part in set(PARTS) - {*self._names.values()}:
             with contextlib.suppress(OSError):
                 remove_if_ours(self.path / part)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
+from typing import Any
 
 from tiletools.autodd import Behaviour, NothingToReduce, Options, Reducer, Reduction
 from tiletools.check import Checker, Column, Depth, Workaround, find_workarounds
@@ -15,6 +16,7 @@ from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Stage
 from tiletools.core.model.request import Mode, Request, Run
 from tiletools.core.workers.runner import Limits, job_threads, shared_workers
+from tiletools.fixes import CheckedFix, find_fixes
 from tiletools.report.dossier import Dossier
 from tiletools.report.folder import REPRODUCER, Folder
 from tiletools.report.inquest import Inquest
@@ -38,7 +40,7 @@ class Investigation:
         launch: bool = True,
     ) -> None:
         self._request, self._folder, self._options = request, folder, options
-        self._tell, self._announce = tell, announce
+        self._tell, self._announce, self._launches = tell, announce, launch
         self._limits = Limits(lowering=options.timeout)
         depth = Depth.FULL if cuda_home() else Depth.SOURCE
         self._findings: Dossier | None = None
@@ -46,12 +48,12 @@ class Investigation:
             request, shared_workers(), options.timeout, self._progress, launch=launch, depth=depth, every_figure=False
         )
         self._inquest = Inquest(request, self._checker, announce, folder.gaps)
-        self._beside: dict[str, Future[tuple[Column, ...]] | Future[tuple[Workaround, ...]]] = {}
+        self._beside: dict[str, Future[Any]] = {}  # by the fields of the `Dossier`
 
     def run(self) -> Dossier:
         """Find out all that can be found. After Ctrl-C, what is known so far is written.
 
-        Nothing is written if nothing fails, or for a finding that is the author's.
+        Nothing is written if nothing fails. A finding that is the author's gets only its fix.
         """
         dry, err_msg = self._inquest.own(), self._options.err_msg
         if not dry.cells:
@@ -60,8 +62,10 @@ class Investigation:
         own, failure = findings.own, findings.failure
         if failure and not dry.failure:
             self._announce(findings)
+        if failure and failure.blame == "author":
+            findings = self._only_mend(findings)
         # A race that the simulator cannot see may need many runs to show, which is AutoDD's first step on a GPU.
-        if not (failure and failure.blame == "author") and (failure or err_msg or (own.ran and not own.is_clean)):
+        elif failure or err_msg or (own.ran and not own.is_clean):
             findings = self._explain(findings, own if own.simulated and failure else self._inquest.dry[own.arch])
         if not findings.interrupted:
             self._checker.write_test_report([findings.own] if self._request.arch else findings.columns)
@@ -70,6 +74,29 @@ class Investigation:
     def _progress(self, text: str) -> None:
         if self._findings is None:  # later, the reduction has more to tell
             self._tell(text)
+
+    def _only_mend(self, findings: Dossier) -> Dossier:
+        self._findings = findings
+        self._tell("looking for a fix")
+        with self._folder.making("fixes"):
+            findings = replace(findings, fixes=self._fixes(findings, lambda: findings.others or (), tuple))
+        return self._folder.finish(findings)
+
+    def _fixes(
+        self, findings: Dossier, others: Callable[[], Sequence[Column]], workarounds: Callable[[], Sequence[Workaround]]
+    ) -> tuple[CheckedFix, ...]:
+        def switches() -> list[Mapping[str, Any]]:
+            with contextlib.suppress(ToolError):  # it is noted when the report is put together
+                return [each.pass_configs for each in workarounds() if not each.skipped_pass]
+            return []
+
+        working = [each.arch for each in others() if not (each.failure or each.need)]
+        return find_fixes(findings.own, working, switches, self._limits, self._options.jobs)
+
+    def _mend_beside(self, findings: Dossier) -> tuple[CheckedFix, ...]:
+        fixes = self._fixes(findings, self._beside["others"].result, self._beside["workarounds"].result)
+        self._announce(replace(findings, others=self._beside["others"].result(), fixes=fixes))
+        return fixes
 
     def _explain(self, findings: Dossier, verdict: Column) -> Dossier:
         options = replace(
@@ -81,7 +108,7 @@ class Investigation:
         )
         reducer = None
         try:
-            with job_threads(2) as pool:
+            with job_threads(3) as pool:
                 if findings.failure and (findings.failure.blame or not options.err_msg):
                     self._know(findings, pool)
                 follow = functools.partial(self._follow, findings, pool, lambda: reducer)
@@ -149,10 +176,12 @@ class Investigation:
                 self._beside["workarounds"] = pool.submit(
                     find_workarounds, known.run.request, known.failure, limits=self._limits
                 )
+                if self._launches and known.own.failure == known.failure:
+                    self._beside["fixes"] = pool.submit(self._mend_beside, known)
 
     def _behaviour(self, pool: Executor) -> Behaviour:
         self._start_beside(pool)
-        for part, future in self._beside.items():
+        for part, future in (each for each in self._beside.items() if each[0] != "fixes"):
             self._tell(f"looking for {'the other archs' if part == 'others' else part}")
             with contextlib.suppress(ToolError):  # it is noted when the report is put together
                 future.result()
@@ -165,7 +194,7 @@ class Investigation:
         assert self._findings
         done = {part: each for part, each in self._beside.items() if each.done() and not each.cancelled()}
         parts = {part: each.result() for part, each in done.items() if not each.exception()}
-        self._findings = replace(self._findings, **parts)  # type: ignore[arg-type]
+        self._findings = replace(self._findings, **parts)
         if reducer and reducer.has_result and reducer.best:
             self._findings = replace(self._findings, reduction=reducer.best)
         return self._findings

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import jinja2
 
-from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.core.console.privacy import Privacy
 from tiletools.core.console.terminal import place_of, printable
 from tiletools.core.model.failure import Failure, Stage
 from tiletools.report.dossier import Dossier
-from tiletools.report.verdict import arch_lines, workaround_lines
+from tiletools.report.verdict import arch_lines, whose_fault, workaround_lines
 from tiletools.report.versions import versions
 
 _ERROR_LINES = 40
@@ -43,7 +42,9 @@ def bug_report(findings: Dossier, privacy: Privacy) -> str:
         program=findings.reduction and private(findings.reduction.text),
         confirmed=findings.reduction and findings.reduction.confirmed,
         on_gpu=failure.stage is Stage.RUN,
-        is_a_bug=not (failure.need or failure.name == LIMIT_EXCEEDED),
+        blame=findings.blame,
+        whose_fault=findings.failure and private(whose_fault(findings.failure)),
+        fixes=[private(each.title) for each in findings.fixes or ()],
         seen_on_gpu=findings.own.ran or findings.own.seen_on,
         simulated=failure.blame is not None,
         in_python=failure.stage is Stage.SCRIPT,

@@ -9,6 +9,7 @@ from tiletools.check import SLOW_PROBE_SECONDS
 from tiletools.core.model.failure import Failure, Stage
 from tiletools.core.model.position import shown_path
 from tiletools.report.dossier import Dossier
+from tiletools.report.responsibility import responsibility_for
 
 
 def good_news(findings: Dossier) -> str:
@@ -41,15 +42,16 @@ def good_news(findings: Dossier) -> str:
     return f"{name} compiles for {where}. {unknown}."
 
 
-def whose_fault(findings: Dossier) -> str | None:
-    """The sentence that a verdict leads with."""
-    failure = findings.failure
-    if findings.blame == "author":
-        return "This is a mistake in the script, and no bug of TileLang's."
-    if not (failure and findings.blame):
-        return None
+def whose_fault(failure: Failure) -> str:
+    """The sentences that a verdict leads with."""
+    party, why = responsibility_for(failure)
     place = "its frontend" if failure.pass_name == "frontend" else f"the pass {failure.pass_name}"
-    return f"This is TileLang's fault{f', in {place}' if failure.pass_name else ''}."
+    lead = {
+        "author": "This is a mistake in the script, and no bug of TileLang's.",
+        "compiler": f"This is TileLang's fault{f', in {place}' if failure.pass_name else ''}.",
+        "unclear": "It is not clear whether this is the script's fault or TileLang's.",
+    }
+    return f"{lead[party]} {why}".rstrip()
 
 
 def arch_lines(findings: Dossier, *, with_lines: bool = True) -> Iterator[tuple[str, str]]:
@@ -103,7 +105,7 @@ def workaround_lines(findings: Dossier) -> Iterator[tuple[str, str]]:
         else:
             items = ", ".join(f"{json.dumps(key)}: {value!r}" for key, value in each.pass_configs.items())
             yield "Workaround", f"pass_configs={{{items}}}" + (f"  # {each.caution}" if each.caution else "")
-    if findings.workarounds == () and (failure := findings.failure):
+    if findings.workarounds == () and not findings.fixes and (failure := findings.failure):
         if failure.need:
             yield "Workaround", f"none; it takes {failure.need.wanted}"
         elif failure.pass_name == "frontend":

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
 from tiletools.check import show_output, show_warnings
 from tiletools.core.console import terminal
 from tiletools.core.model.failure import Failure, Stage
+from tiletools.core.model.position import shown_path
+from tiletools.fixes import CheckedFix
 from tiletools.report.advice import advice_for
 from tiletools.report.dossier import Dossier
+from tiletools.report.folder import FIX
 from tiletools.report.verdict import arch_lines, caught_lines, good_news, whose_fault, workaround_lines
 from tiletools.simulate import show_finding
 
@@ -22,14 +26,18 @@ class VerdictPrinter:
     def __init__(self, *, stderr: bool) -> None:
         self._stderr, self._said = stderr, list[tuple[str, str]]()
         self._failure: Failure | None = None
+        self._has_fixes = False
 
     def announce(self, findings: Dossier) -> None:
-        """Print the failure, and the archs if they are known."""
+        """Print the failure, and the archs and the fixes if they are known."""
         with terminal.pausing_progress():
             if findings.failure != self._failure:
                 self._lead(findings)
             if findings.others is not None:
                 self._say(arch_lines(findings), stderr=self._stderr)
+            if findings.fixes and not self._has_fixes and not self._stderr:
+                self._has_fixes = True
+                _show_fixes(findings.fixes)
 
     def _lead(self, findings: Dossier) -> None:
         failure, finding, stderr = findings.failure, findings.own.finding, self._stderr
@@ -41,8 +49,7 @@ class VerdictPrinter:
         elif not (failure.blame == "compiler" and findings.own.simulated and not findings.own.run.failure):
             show_output(findings.own)  # else it has seen the right values, and says so
         self._failure = failure
-        if sentence := whose_fault(findings):
-            terminal.say(sentence, "bold", stderr=stderr)
+        terminal.say(whose_fault(failure), "bold", stderr=stderr)
         show_finding(finding, stderr=stderr) if finding else terminal.show_failure(failure, stderr=stderr)
         if finding and finding.blame == "author":
             terminal.say(f"  try: {advice_for(finding)}", "green", stderr=stderr)
@@ -77,5 +84,22 @@ class VerdictPrinter:
         if reduction and reduction.text.count("\n") <= _SHOWN_LINES:
             print()
             terminal.show_code(reduction.text, "python")
+        if findings.fixes and not self._has_fixes:
+            _show_fixes(findings.fixes)
         if findings.files:
             terminal.say(f"\nWrote {folder}/: {', '.join(findings.files.values())}", "bold", stderr=False)
+        if FIX in findings.files:
+            patch, place = (
+                (folder / findings.files[FIX]).absolute(),
+                shown_path(findings.run.request.script.path.parent),
+            )
+            command = shlex.join(["patch", "-p1", "-d", place, "-i", str(patch)])
+            terminal.say(f"To apply the first fix: {command}", stderr=False)
+
+
+def _show_fixes(fixes: Iterable[CheckedFix]) -> None:
+    for number, each in enumerate(fixes, 1):
+        terminal.say(f"\nFix {number}: {each.title}", "bold green", stderr=False)
+        terminal.show_code(terminal.printable(each.diff), "diff")
+        terminal.say(f"  checked: {each.checked}" + f"\n  costs: {each.price}" * bool(each.price), stderr=False)
+    terminal.say("", stderr=False)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from tiletools.autodd.judging.by_simulator.charge import Charge
+from tiletools.autodd.judging.by_simulator.simulated_judge import SimulatedJudge
 from tiletools.autodd.judging.goal import Goal
 from tiletools.autodd.judging.gpu import first_runs
 from tiletools.autodd.judging.running.same_values import SameValues, shrinking
 from tiletools.autodd.judging.running.script_judge import ScriptJudge
-from tiletools.autodd.judging.simulated.charge import Charge
-from tiletools.autodd.judging.simulated.simulated_judge import SimulatedJudge
 from tiletools.autodd.source.canonical import canonical
 from tiletools.autodd.source.program import Program
 from tiletools.core.compiler import store

@@ -11,7 +11,7 @@ from tiletools.autodd.rewrites import (
     numbers,
     parameters,
     simplification,
-    values,
+    value_flow,
 )
 from tiletools.autodd.rewrites.protocol import Rewrite
 
@@ -88,21 +88,21 @@ KERNEL_STAGES = (
         Rewrite(items.split_assignments, chance=0.9),
         Rewrite(constants.fold_constants, groups=1, chance=0.9),
         Rewrite(items.unname_dtypes, groups=1, chance=0.9),
-        Rewrite(values.copy_an_operand, chance=0.5),
-        Rewrite(values.load_ones, chance=0.5),
+        Rewrite(value_flow.copy_an_operand, chance=0.5),
+        Rewrite(value_flow.load_ones, chance=0.5),
     ),
     (
         Rewrite(deletion.delete_blocks),
         Rewrite(blocks.unwrap_loops, chance=0.35),
         Rewrite(blocks.take_branches, chance=0.35),
         Rewrite(blocks.unwrap_contexts),
-        Rewrite(values.drop_options, groups=2, chance=0.7),
+        Rewrite(value_flow.drop_options, groups=2, chance=0.7),
         Rewrite(buffers.copy_whole_buffers, chance=0.7),
         Rewrite(buffers.allocate_views, chance=0.5),
         Rewrite(buffers.forward_copies, chance=0.35),
         Rewrite(simplification.simplify_expressions, chance=0.35),
         Rewrite(buffers.drop_dimensions, chance=0.5),
-        Rewrite(values.use_float32, chance=0.7),
+        Rewrite(value_flow.use_float32, chance=0.7),
     ),
     (
         Rewrite(deletion.delete_first_bindings),
@@ -112,7 +112,7 @@ KERNEL_STAGES = (
         Rewrite(parameters.remove_parameters, chance=0.7),
         Rewrite(items.drop_arguments),
         Rewrite(inline.inline_variables, chance=0.7),
-        Rewrite(values.merge_like_buffers),
+        Rewrite(value_flow.merge_like_buffers),
         Rewrite(buffers.drop_transpositions, chance=0.5),
         Rewrite(axes.drop_loop_axes, chance=0.5),
         Rewrite(numbers.round_floats, groups=1, chance=0.9),

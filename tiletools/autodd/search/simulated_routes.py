@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from tiletools.autodd.judging.by_simulator.charge import Charge
+from tiletools.autodd.judging.by_simulator.simulated_judge import SimulatedJudge
 from tiletools.autodd.judging.running.script_judge import Observed, ScriptJudge
-from tiletools.autodd.judging.simulated.charge import Charge
-from tiletools.autodd.judging.simulated.simulated_judge import SimulatedJudge
 from tiletools.autodd.rewrites import KERNEL_STAGES, SCRIPT_STAGES, STAGES
 from tiletools.autodd.search.descent import Search
 from tiletools.autodd.search.kept_arithmetic import keep_arithmetic

@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from tiletools.autodd.isolation import standalone
 from tiletools.autodd.judging import libraries
+from tiletools.autodd.judging.by_simulator.simulated_judge import SimulatedJudge
 from tiletools.autodd.judging.likeness import Likeness, Stricter, Trait
 from tiletools.autodd.judging.oracle import Oracle
 from tiletools.autodd.judging.running.script_judge import ScriptJudge
-from tiletools.autodd.judging.simulated.simulated_judge import SimulatedJudge
 from tiletools.autodd.judging.survey import Survey
 from tiletools.autodd.reduction import Options
 from tiletools.autodd.rewrites import KERNEL_STAGES, SCRIPT_STAGES, STAGES

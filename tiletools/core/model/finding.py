@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -123,6 +124,7 @@ class Simulating:
     block: tuple[int, int, int] = (0, 0, 0)  # the one that they watch
     level: str = "source"  # with `ptx` the script gets the values of that level, and with `both` those of the source
     jobs: int = 1  # the cores over which the `ptx` level spreads a launch's blocks
+    ptx_budget: float = math.inf  # a lower one for that level
     is_hasty: bool = False  # no pass is sought, and TileLang's host code sees only a launch that looks wrong
 
 

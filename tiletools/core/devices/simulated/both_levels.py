@@ -108,7 +108,10 @@ class TwoLevels:
                 told = time.monotonic()
                 self._host.tell(LaunchProgress(self._kernel.name, level, done, blocks))
 
-        budget, limit = allowance.steps(sparing=bool(self._unreal())), max(_LEAST_LIMIT[level], 2 * allowance.budget)
+        budget, limit = (
+            allowance.steps(sparing=bool(self._unreal())),
+            max(_LEAST_LIMIT[level], 2 * self._ledger.allowance.budget),
+        )
         asked = self._ledger.simulating
         return Ration(budget, limit, asked.block, on_progress, asked.jobs)
 

@@ -50,7 +50,11 @@ class Ledger:
     _recent: OrderedDict[Hashable, Performance] = field(default_factory=OrderedDict)
 
     def __post_init__(self) -> None:
-        self.allowance, self.ptx_allowance = Allowance(self.simulating.budget), Allowance(self.simulating.budget)
+        budget = self.simulating.budget
+        self.allowance, self.ptx_allowance = (
+            Allowance(budget),
+            Allowance(budget and min(budget, self.simulating.ptx_budget)),
+        )
 
     def recall(self, key: Hashable) -> Performance | None:
         """A recent launch with the same inputs."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from tiletools.autodd.judging.by_simulator.charge import Charge, Exhibit
 from tiletools.autodd.judging.oracle import Verdict
 from tiletools.autodd.judging.running.hooks import with_kernel_of
 from tiletools.autodd.judging.running.script_judge import ScriptJudge
-from tiletools.autodd.judging.simulated.charge import Charge, Exhibit
 from tiletools.autodd.source.observe import Observation
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class SimulatedJudge:
         charge = self.charge
 
         def hear(session: Session) -> Exhibit | None:
-            from tiletools.autodd.judging.simulated import hearing  # it imports torch
+            from tiletools.autodd.judging.by_simulator import hearing  # it imports torch
 
             return hearing.hear(charge, text, session)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy
 import torch
 
+from tiletools.autodd.judging.by_simulator.charge import Charge, Exhibit
 from tiletools.autodd.judging.running.harness import Harness, written_names
-from tiletools.autodd.judging.simulated.charge import Charge, Exhibit
 from tiletools.core.capture.session import Session
 from tiletools.core.compatibility import ties
 from tiletools.core.compiler.store import stored

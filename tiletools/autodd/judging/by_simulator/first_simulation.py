@@ -49,5 +49,5 @@ def lacks_source_level(run: Run[object]) -> bool:
 
 def _warm_up() -> None:
     """In the fork server: import what each candidate would."""
-    for module in ("tiletools.autodd.judging.simulated.hearing", "tiletools.autodd.judging.running.sampler"):
+    for module in ("tiletools.autodd.judging.by_simulator.hearing", "tiletools.autodd.judging.running.sampler"):
         importlib.import_module(module)
