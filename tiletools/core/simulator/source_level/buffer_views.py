@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tiletools.core.compatibility.nodes import Buffer, Expr, Node
 from tiletools.core.simulator.number_types import NotModelled
 from tiletools.core.simulator.source_level.frame import Frame
-from tiletools.core.simulator.source_level.lanewise import VECTOR, Lanewise, counting
+from tiletools.core.simulator.source_level.lanewise import VECTOR, Lanewise, counting, weighted_sum
 from tiletools.core.simulator.source_level.loads_and_stores import load
 from tiletools.core.simulator.source_level.locations import Pointer, indexed
 from tiletools.core.simulator.source_level.translator import (
@@ -43,6 +44,8 @@ class BufferView:
         self._is_fixed = None not in map(constant, (*buffer.shape, *buffer.strides))
         self._fixed: tuple[list[int], list[int], int] | None = None
         self._filler = t.facts.get(("safe value", self.slot), 0)
+        layout = t.facts.get(("layout", self.slot)) if self.scope == "global" else None
+        self._placed = None if layout is None else _placing(t, layout)
         known = [constant(each) for each in self._written]
         self._flat = len(list(itertools.takewhile(lambda each: each == 0, known)))
         self._guards = {axis for axis, each in enumerate(known) if each is None and self.scope == "global"}
@@ -91,11 +94,34 @@ class BufferView:
         guards = {*own, *(usual if frame.engine.setting.guarded else ())}
         pointer = indexed(frame, start, shape, strides, indices, guards, flat)
         pointer.name, pointer.filler = self.name, self._filler
+        if self._placed:
+            pointer.offset = start.offset.plus(self._placed(frame, indices).times(self._lanes))
+            pointer = pointer.run(frame, 1)  # a layout may reach past its tensor
         if self._lanes > 1:
             pointer = replace(pointer, offset=pointer.offset.plus(counting(VECTOR, self._lanes, np.int64)))
         if (start.offset.bounds()[1] + reach) * self.kind.bits > start.ends[1]:
             return pointer.run(frame, 1)  # the view is larger than its memory
         return pointer
+
+
+def _placing(t: Translator, layout: Any) -> Callable[[Frame, Sequence[Lanewise]], Lanewise]:
+    """Where a layout puts an element. That of a global tensor shows, since others read the same memory."""
+    slots = [t.bind(each) for each in layout.get_forward_vars()]
+    places = [t.value(each) for each in layout.index]
+    sizes = [t.number(each, "a layout's size") for each in layout.get_output_shape()]
+    t.usage.slots -= set(slots)
+
+    def place(frame: Frame, indices: Sequence[Lanewise]) -> Lanewise:
+        if len(indices) != len(slots):
+            raise NotModelled("a view of a global tensor that has a layout is not modelled")
+        frame.variables.update(zip(slots, indices, strict=True))
+        shape = [each(frame) for each in sizes]
+        offset = weighted_sum([(each(frame), math.prod(shape[at + 1 :])) for at, each in enumerate(places)])
+        for slot in slots:
+            del frame.variables[slot]
+        return offset
+
+    return place
 
 
 def element_of(t: Translator, access: Node, *, reads: bool, writes: bool) -> BufferView:

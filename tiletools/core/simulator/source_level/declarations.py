@@ -26,6 +26,8 @@ def _block(t: Translator, node: Node) -> Step:
         raise NotModelled("a kernel in CUDA, or a block with axes of its own, is not modelled at the source level")
     for data, value in notes.get("safe_value_map", {}).items():
         t.facts["safe value", t.slot(data)] = _written_number(value)
+    for data, layout in notes.get("layout_map", {}).items():
+        t.facts["layout", t.slot(getattr(data, "data", data))] = layout
     for data, counts in notes.get("barrier_init", {}).items():
         t.facts["barrier", t.slot(data)] = np.array([int(each) for each in counts])
     for data, facts in (*notes.get("reducer_info", {}).items(), *notes.get("reducer_info_v2", {}).items()):
