@@ -28,7 +28,7 @@ def test_a_failure_with_a_workaround(tiletools, python, bugs, tmp_path):
     assert result["archs"] == {"sm_80": "ok", "sm_90a": "ok", "sm_100a": "fails"}
     assert result["workarounds"][0] == {"tl.disable_vectorize_256": True}
     folder = tmp_path / "expert_remap-report"
-    assert sorted(os.listdir(folder)) == ["report.md", "reproducer.py", "test_reproducer.py", "trace.html"]
+    assert set(os.listdir(folder)) == {"fix.patch", "report.md", "reproducer.py", "test_reproducer.py", "trace.html"}
     report = (folder / "report.md").read_text()
     assert (folder / "reproducer.py").read_text() in report
     for text in (
@@ -49,9 +49,9 @@ def test_a_layout_conflict_on_a_terminal(tiletools, bugs, tmp_path):
         "error: Layout infer conflict",
         "in stage lower, pass LayoutInference",
         "Fails on:      sm_80",
-        "Workaround:    none",
+        "+        probs = T.alloc_shared(",
         "is on thread",
-        "Wrote out/: report.md, reproducer.py, test_reproducer.py, trace.html, layout.png",
+        "Wrote out/: fix.patch, report.md, reproducer.py, test_reproducer.py, trace.html, layout.png",
     ):
         assert text in done.stdout
     assert (tmp_path / "out" / "layout.png").read_bytes().startswith(b"\x89PNG")
@@ -68,11 +68,11 @@ def test_a_failure_on_another_arch_than_the_guessed_one_is_found(tiletools, bugs
         assert result["archs"]["sm_100a"] == "fails"
 
 
-def test_a_script_that_works_gets_no_folder(tiletools, bugs, tmp_path):
+def test_a_script_that_launches_nothing_gets_no_folder(tiletools, bugs, tmp_path):
     done = tiletools("report", bugs.parent / "snippets" / "axpy.py", "--arch", "sm_80")
-    said = "axpy.py works for sm_80" if present_gpu() else "axpy.py is simulated for sm_80"
+    said = "axpy.py compiles for sm_80. No"
     assert (done.returncode, said in done.stdout, os.listdir(tmp_path)) == (0, True, [])
-    assert present_gpu() or "works" not in done.stdout.lower()
+    assert "works" not in done.stdout.lower()
 
 
 def test_a_script_for_hopper_gets_no_bug_report_and_its_own_time_does_not_count(tiletools, write, tmp_path):
@@ -105,7 +105,7 @@ def test_the_users_files_in_the_folder_stay(tiletools, write, tmp_path):
 def test_a_signal_ends_it_with_what_is_known(write, verdicts, tmp_path, number):
     words = ["report", verdicts / "window_median.py", "--timeout", "2", "-o", "out"]
     with subprocess.Popen([sys.executable, "-m", "tiletools", *words], cwd=tmp_path, stdout=subprocess.PIPE) as process:
-        assert b"lowering is not done after 2 s" in process.stdout.readline()
+        assert b"lowering is not done after 2 s" in process.stdout.readline() + process.stdout.readline()
         family = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(number)
         assert process.wait() == 130
@@ -183,7 +183,7 @@ def test_a_miscompiled_kernel_gets_its_pass_and_a_reproducer_that_shows_it(tilet
 
 def test_an_authors_mistake_gets_advice_and_no_bug_report(tiletools, bugs, tmp_path):
     done = tiletools("report", bugs.parent / "runtime" / "rotary_embedding.py")
-    assert (done.returncode, os.listdir(tmp_path)) == (0, [])
+    assert (done.returncode, os.listdir(tmp_path / "rotary_embedding-report")) == (0, ["fix.patch"])
     assert done.stdout.startswith("This is a mistake in the script")
     assert all(each in done.stdout for each in ("are never written", "T.ceildiv", "sm_80", "sm_100a"))
 

@@ -11,11 +11,13 @@ class Price:
 
     shared_bytes: int
     registers: int
+    spill_bytes: int = 0
     bound_seconds: float | None = None
 
     def __str__(self) -> str:
         bound = f", at least {self.bound_seconds * 1e6:.3g} µs" if self.bound_seconds else ""
-        return f"{self.shared_bytes / 1024:.4g} KiB shared, {self.registers} registers{bound}"
+        spills = f" with {self.spill_bytes} bytes spilled" if self.spill_bytes else ""
+        return f"{self.shared_bytes / 1024:.4g} KiB shared, {self.registers} registers{spills}{bound}"
 
 
 @dataclass(frozen=True)

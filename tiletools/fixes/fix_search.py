@@ -22,7 +22,7 @@ from tiletools.core.model.request import Mode, Run
 from tiletools.core.model.script import read_source
 from tiletools.core.run import run_script
 from tiletools.core.workers.runner import Limits, job_threads, run_in_worker
-from tiletools.fixes.checked_fix import CheckedFix
+from tiletools.fixes.checked_fix import CheckedFix, Price
 from tiletools.fixes.fix_judge import FixJudge, Proof, in_worker
 from tiletools.fixes.kinds import KINDS, LAST_KINDS
 from tiletools.fixes.patch_file import patch_for
@@ -31,6 +31,7 @@ from tiletools.fixes.scene import Proposal, Scene
 _MOST_FIXES = 3
 _MOST_TRIES = 24
 _TRIES_AFTER_A_FIX = 3
+_RANKS_AFTER_A_FIX = 1.5  # what is much less likely than a fix is poor advice, even if it works
 _CHANCE = 0.4
 
 
@@ -58,15 +59,19 @@ def find_fixes(
     with job_threads(jobs) as pool:
         lookahead = Lookahead(judge, pool, jobs)  # type: ignore[arg-type]
         for kinds in (KINDS, LAST_KINDS):
-            if len(found) < _MOST_FIXES:
+            if not found or (failure.blame == "compiler" and len(found) < _MOST_FIXES):
                 waiting = judge.admit([each for kind in kinds for each in kind(scene)])
                 for _, step in lookahead.follow(_NextTry(judge, tuple(waiting[:_MOST_TRIES]), tuple(found))):
                     found = list(step.found)
     privacy = Privacy(request.script, dry.ending.modules.values())
     fixes = [judge.fix(key, request.script.path.parent, privacy) for key in found]
-    return tuple(
-        sorted(fixes, key=lambda e: (-len(e.archs), e.changed_lines, (e.price and e.price.bound_seconds) or 0))
-    )
+    return tuple(sorted(fixes, key=_expense))
+
+
+def _expense(fix: CheckedFix) -> tuple[float, ...]:
+    """Equal ones stay in the order of their ranks."""
+    price = fix.price or Price(0, 0)
+    return -len(fix.archs), fix.changed_lines, price.spill_bytes > 0, price.bound_seconds or 0
 
 
 def _scene(column: Column, dry: Run[None], workarounds: Callable[[], Sequence[Mapping[str, Any]]]) -> Scene | None:
@@ -133,7 +138,8 @@ class _Trying:
     def verdict(self, key: str) -> Verdict:
         proposal, texts = self.proposals[key]
         with contextlib.suppress(ToolError):  # the script has lost what was asked for
-            if proof := self.judge.proof(texts, changes_arguments=proposal.changes_arguments):
+            proof = self.judge.proof(texts, changes_arguments=proposal.changes_arguments)
+            if proof and (proof.checks_passed or not proposal.is_a_guess):
                 self.proofs[key] = proof
         return Verdict(key in self.proofs)
 
@@ -163,6 +169,8 @@ class _NextTry:
         first, *rest = self.waiting
         if not answers[0].holds:
             return replace(self, waiting=tuple(rest))
-        group = self.trying.proposals[first][0].group
-        rest = [each for each in rest if not group or self.trying.proposals[each][0].group != group]
+        proposals = self.trying.proposals
+        best = proposals[first][0]
+        rest = [each for each in rest if proposals[each][0].rank <= best.rank + _RANKS_AFTER_A_FIX]
+        rest = [each for each in rest if not best.group or proposals[each][0].group != best.group]
         return _NextTry(self.trying, tuple(rest[:_TRIES_AFTER_A_FIX]), (*self.found, first))

@@ -65,7 +65,7 @@ def built(depth: Depth, kernel: Kernel) -> Price | None:
         usage = build_as_tilelang(kernel, lowered, quick=depth is Depth.QUICK).usage
         if not (excess := exceeded_limit(kernel, lowered, usage)):
             needs = needs_of(lowered, usage)
-            return Price(max(each.shared_bytes for each in needs), max(each.registers for each in needs))
+            return Price(*(max(getattr(e, key) for e in needs) for key in ("shared_bytes", "registers", "spill_bytes")))
     raise Failed(excess)
 
 

@@ -25,6 +25,7 @@ class Proposal(NamedTuple):
     rank: float = 1
     group: str = ""
     changes_arguments: bool = False  # the script then makes other calls of PyTorch
+    is_a_guess: bool = False  # at the values that are meant, so only the script's own checks can confirm it
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +114,17 @@ class Scene:
         line = self.program.code(statement).partition(":\n")[0] if statement else ""
         return list(dict.fromkeys(re.findall(r"[^\W\d]\w*", f"{' '.join(sorted(self.failure.user_names))} {line}")))
 
+    @functools.cached_property
+    def totals(self) -> set[str]:
+        """The buffers that a GEMM adds into."""
+        given = (self.argument(each, "C", 2) for each in self.calls(".*gemm"))
+        return {self.program.code(dialect.base(each.value)) for each in given if each}
+
+    @functools.cached_property
+    def text(self) -> str:
+        """The simple statements, each on its own line."""
+        return "\n".join(map(self.program.code, self.find(cst.SimpleStatementLine)))
+
     def argument(self, call: cst.Call, keyword: str, position: int | None = None) -> cst.Arg | None:
         """One that is given by its name or by its place."""
         placed = dialect.positional(call)[position:][:1] if position is not None else []
@@ -143,9 +155,11 @@ class Scene:
         end = self.program.line_span(self.program.line_of(self.program.span(statement)[1]))[1]
         return Patch(end, end, f"\n{self.indent(statement)}{line}")
 
-    def proposal(self, title: str, patches: Iterable[Patch], rank: float, group: str = "") -> Proposal:
+    def proposal(
+        self, title: str, patches: Iterable[Patch], rank: float, group: str = "", *, is_a_guess: bool = False
+    ) -> Proposal:
         """One that changes the kernel's file."""
-        return Proposal(title, tuple((self.program, each) for each in patches), rank, group)
+        return Proposal(title, tuple((self.program, each) for each in patches), rank, group, is_a_guess=is_a_guess)
 
     def _holds(self, node: cst.CSTNode, line: int) -> bool:
         first, last = map(self.program.line_of, self.program.span(node))

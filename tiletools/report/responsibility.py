@@ -43,7 +43,7 @@ _STATES_A_RULE = re.compile(
     r"must (be|have|not)|should be|divisible|multiple of|power of (two|2)"
     r"|requires|only support|not support|[Uu]nsupported"
 )
-_OF_THE_USERS = re.compile(r"(?i)\b[MNK]\b|tile|block|thread|warp|shape|extent|size|dim|d?type|stage|scope|region")
+_OF_THE_USERS = re.compile(r"(?i)\b[MNK]\b|tile|block|thread|warp|shape|extent|size|dim|d?type|scope|num_stages")
 _OF_THE_COMPILERS = re.compile(r"\w+Node\b|nullptr|\.defined\(\)|Unresolved call|[Ii]nternal")
 _OF_LAYOUTS = re.compile(r"Layout infer conflict|no available layout|Inconsistent layouts")
 _OWN_C = re.compile(r"prelude|import_source|call_extern|call_pure_extern|CUDASourceCodeKernel")
@@ -94,6 +94,8 @@ def _of_an_error(failure: Failure) -> Responsibility:
         if is_inside:
             return Responsibility("unclear", "TileLang's language has failed on this line, with no rule that says why.")
         return Responsibility("author", "The kernel's Python fails while TileLang runs it, before any compilation.")
+    if failure.stage is not Stage.NVCC and _STATES_A_RULE.search(text) and not _OF_THE_COMPILERS.search(text):
+        return Responsibility("unclear", "TileLang says that it does not support what the kernel does here.")
     if failure.stage is Stage.NVCC:
         line = source_line(failure.position)
         quoted = [each.strip() for each in failure.message.split("\n")[1:2] if len(each.strip()) > 3]

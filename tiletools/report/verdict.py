@@ -35,10 +35,11 @@ def good_news(findings: Dossier) -> str:
         reason = next(cell.unbuilt for cell in own.cells if cell.unbuilt and not cell.tuned)
         return f"{name} lowers to source code for {where}; {reason}."
     unknown = "Not all its kernels were launched" if own.ran else "Nothing ran, so its results were not checked"
-    if gap := next((each for each in own.cells if each.unsimulated and not each.tuned), None) or next(
-        (each for each in own.cells if each.unsimulated), None
-    ):
-        unknown = f"The simulator found nothing, but has not got through {gap.kernel}: {gap.unsimulated}"
+    gaps = sorted((each for each in own.cells if each.unsimulated), key=lambda each: each.tuned)
+    if gaps and own.simulated and own.simulated.simulation.launches:
+        unknown = f"The simulator found nothing, but has not got through {gaps[0].kernel}: {gaps[0].unsimulated}"
+    elif gaps:
+        unknown = f"{unknown}: {gaps[0].unsimulated}"
     return f"{name} compiles for {where}. {unknown}."
 
 

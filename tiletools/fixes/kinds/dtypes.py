@@ -25,7 +25,8 @@ def _products(scene: Scene) -> Iterator[list[cst.Arg | None]]:
 
 
 def _rank(scene: Scene) -> float:
-    return 0.2 if re.search(r"dtype|\btype|float|int8", scene.failure.message) else 4
+    message = scene.failure.message
+    return 0.2 if re.search(r"dtype|\btype|float|int8", message) and "divisible" not in message else 4
 
 
 def wider_accumulators(scene: Scene) -> Iterator[Proposal]:
@@ -51,7 +52,7 @@ def cast_operands(scene: Scene) -> Iterator[Proposal]:
             )
         elif first and second and _rank(scene) < 1:
             patches = [program.replace(each.value, '"float16"') for each in dict.fromkeys((first, second))]
-            yield scene.proposal("cast both operands to float16", patches, 1, "cast")
+            yield scene.proposal("cast both operands to float16", patches, 1, "cast", is_a_guess=True)
 
 
 def cast_values(scene: Scene) -> Iterator[Proposal]:

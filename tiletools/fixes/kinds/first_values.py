@@ -22,14 +22,26 @@ def clears(scene: Scene) -> Iterator[Proposal]:
         blocks = [each for each in blocks if program.contains(program.parent(program.statement(call)), each)]
         blocks = [each for each in blocks if scene.outside_parallel(each) is each]
         blocks.sort(key=lambda each: not program.contains(each, uses[-1]))
+        # Whether a value lasts from one step of a loop to the next is the author's to know.
+        is_in_a_loop = any(
+            isinstance(program.parent(e), cst.For | cst.While) for e in blocks if program.contains(e, uses[-1])
+        )
         for place, block in enumerate(blocks):
             first = next(each for each in block.body if program.contains(each, uses[0]))
             for order, line in enumerate(_settings(scene, name)):
-                yield scene.proposal(f"add {line}", [scene.before(first, line)], place + order / 2, "first value")
+                rank = place + order / 2 + 2 * (not _accumulates(scene, name))
+                patches = [scene.before(first, line)]
+                yield scene.proposal(f"add {line}", patches, rank, "first value", is_a_guess=rank > 0 or is_in_a_loop)
+
+
+def _accumulates(scene: Scene, name: str) -> bool:
+    """Otherwise a first value may only hide a store or a wait that is missing."""
+    updates = rf"^{name}\[.*\] *(\+=|= .*\b{name}\[)|\b{name}\b.*clear=False"
+    return name in scene.totals or bool(re.search(updates, scene.text, re.MULTILINE))
 
 
 def _settings(scene: Scene, name: str) -> list[str]:
-    language, text = scene.language, "\n".join(map(scene.program.code, scene.find(cst.SimpleStatementLine)))
+    language, text = scene.language, scene.text
     lines = [f"{language}.clear({name})"]
     for word, sign in (("max", "-"), ("min", "")):
         if re.search(rf"^{name}\[.*= {language}\.{word}\(|reduce_{word}\([^,]*, {name}\b", text, re.MULTILINE):

@@ -21,6 +21,8 @@ def converted_arguments(scene: Scene) -> Iterator[Proposal]:
         first, last = map(program.line_of, program.span(call))
         if first <= position.line <= last and len(given := dialect.positional(call)) == len(scene.conversions):
             pairs = [(each.value, methods) for each, methods in zip(given, scene.conversions, strict=True) if methods]
+            if any(isinstance(each, cst.BaseNumber | cst.BaseString) for each, _ in pairs):
+                continue
             texts = (program.code(e) if isinstance(e, _STANDS_ALONE) else f"({program.code(e)})" for e, _ in pairs)
             patches = tuple(
                 (program, program.replace(e, text + methods)) for (e, methods), text in zip(pairs, texts, strict=True)

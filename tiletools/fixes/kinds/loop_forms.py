@@ -8,17 +8,18 @@ from collections.abc import Iterator
 import libcst as cst
 
 from tiletools.autodd import dialect
+from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.fixes.scene import Proposal, Scene
 
 
 def serial_loops(scene: Scene) -> Iterator[Proposal]:
     """It gives up the overlap of loads and work, so it comes after fewer stages."""
     program, failure = scene.program, scene.failure
-    is_likely = re.search(r"Pipeline|WarpSpecialized", failure.pass_name or "")
+    is_likely = re.search(r"Pipeline|WarpSpecialized", failure.pass_name or "") or failure.name == LIMIT_EXCEEDED
     for call in () if scene.is_about_values else scene.calls("Pipelined"):
         bounds = ", ".join(program.code(each.value) for each in dialect.positional(call)[:2])
         patch = program.replace(call, f"{scene.language}.serial({bounds})")
-        yield scene.proposal("T.serial in place of T.Pipelined", [patch], 0.5 if is_likely else 3)
+        yield scene.proposal("T.serial in place of T.Pipelined", [patch], 1.9 if is_likely else 3)
 
 
 def rounded_grids(scene: Scene) -> Iterator[Proposal]:

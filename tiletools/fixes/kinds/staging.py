@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from tiletools.autodd import dialect
 from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.fixes.scene import Proposal, Scene
 
@@ -18,10 +17,9 @@ def through_shared(scene: Scene) -> Iterator[Proposal]:
         return
     program, statement = scene.program, scene.statement_at(scene.failure.position)
     rank = 0.8 if re.search(r"[Ll]ayout|[Ff]ragment", scene.failure.message) or scene.failure.blame else 3.5
-    totals = {program.code(e.value) for each in scene.calls(".*gemm") for e in dialect.positional(each)[2:3]}
     for call in (each for each in scene.calls("alloc_fragment") if scene.name_of(each) in scene.suspects):
         name, shared = scene.name_of(call), f"{scene.language}.alloc_shared"
-        if name not in totals:
+        if name not in scene.totals:
             yield scene.proposal(f"keep {name} in shared memory", [program.replace(call.func, shared)], rank, name)
         if statement:
             user, copy = scene.outside_parallel(statement), f"{name}_shared"

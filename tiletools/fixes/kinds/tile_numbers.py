@@ -15,37 +15,40 @@ from tiletools.fixes.scene import Proposal, Scene
 
 
 def other_numbers(scene: Scene) -> Iterator[Proposal]:
-    """The nearest values first, and first for the numbers that look odd."""
-    is_too_large = scene.failure.name == LIMIT_EXCEEDED or "shared memory" in scene.failure.message
+    """The nearest values first, and first for the numbers that look odd or that the message quotes."""
+    failure = scene.failure
+    is_too_large = failure.name == LIMIT_EXCEEDED or "shared memory" in failure.message
+    may_be_any = is_too_large or failure.blame == "compiler" or failure.stage is not Stage.RUN
     for (role, name, value), (origins, is_suspect) in _knobs(scene).items():
-        is_odd = _is_odd(role, value)
-        if (scene.is_about_values or scene.failure.stage is Stage.RUN) and not (
-            is_odd or is_too_large or scene.failure.blame == "compiler"
-        ):
-            continue
+        is_quoted = role == "tile" and re.search(rf"(got |K=){value}\b", failure.message)
+        is_odd = _is_odd(role, value) or is_quoted
         first = 0 if is_odd else 1 if is_suspect or (is_too_large and role == "stages") else 2
-        for place, new in enumerate(_nearest(role, value, only_less=is_too_large)):
+        for place, new in enumerate(_nearest(role, value, only_less=is_too_large) if is_odd or may_be_any else ()):
             patches = tuple((each.program, each.program.replace(each.node, str(new))) for each in origins)
-            title = f"{name or role}: {new} in place of {value}"
-            yield Proposal(
-                title, patches, first + place * (0.3 if is_odd else 1.1), f"{role} {name} {value} {new > value}"
-            )
+            rank = first + place * (0.3 if is_odd else 0.6) + 2 * scene.is_about_values
+            side = new if is_too_large and is_odd else new > value  # a smaller one may fit more archs
+            group = f"{role} {name} {value} {side}"
+            yield Proposal(f"{name or role}: {new} in place of {value}", patches, rank, group)
 
 
 def _is_odd(role: str, value: int) -> bool:
     if role == "stages":
         return value > 4
-    return bool(value & value - 1) or not (32 <= value <= 512 if role == "threads" else value <= 256)
+    return bool(value & value - 1) or not (32 <= value <= 256 if role == "threads" else value <= 256)
 
 
 def _nearest(role: str, value: int, *, only_less: bool) -> list[int]:
     if role == "stages":
-        return [each for each in (4, 3, 2, 1, 0) if each < value][:4] + [2] * (value < 2 and not only_less)
+        return [each for each in (4, 3, 2, 1) if each < value] + [2] * (value < 2 and not only_less)
     usual = (32, 64, 128, 256, 512) if role == "threads" else [1 << each for each in range(11)]
     others = [each for each in usual if each < value or (each > value and not only_less)]
     if role == "tile" and value >= 8 and not only_less:
         others = [each for each in others if each >= 16]
-    return sorted(others, key=lambda each: (max(each / value, value / each), each))[:4] if value else []
+
+    def distance(each: int) -> tuple[bool, float, int]:
+        return role == "threads" and each not in (128, 256), max(each / value, value / each), -each
+
+    return sorted(others, key=distance)[:4] if value else []
 
 
 def _knobs(scene: Scene) -> dict[tuple[str, str, int], tuple[list[WrittenInteger], bool]]:

@@ -19,12 +19,14 @@ _WAITS = {
     "no barrier": ("sync_threads()",),
 }
 _WAITING = "barrier_wait|mbarrier_wait_parity"
+_SIGNALLING = ("barrier", "mbar")  # the keywords of a copy or a GEMM that arrives when it is done
 
 
 def _places(scene: Scene) -> list[cst.CSTNode]:
     """The two parties' statements."""
     statements = filter(None, map(scene.statement_at, (scene.failure.position, scene.other)))
-    return list(dict.fromkeys(map(scene.outside_parallel, statements)))
+    allocations = set(map(scene.program.statement, scene.calls("alloc_.*")))
+    return [each for each in dict.fromkeys(map(scene.outside_parallel, statements)) if each not in allocations]
 
 
 def plain_waits(scene: Scene) -> Iterator[Proposal]:
@@ -43,22 +45,36 @@ def barrier_waits(scene: Scene) -> Iterator[Proposal]:
     """A wait like the kernel's others, for a barrier that has too few."""
     if scene.failure.name not in ("race", "uninitialised", "deadlock") or not scene.is_about_values:
         return
-    program, waits = scene.program, [each for each in scene.calls(_WAITING) if len(each.args) > 1]
-    waited = [program.code(dialect.base(each.args[0].value)) for each in waits]
+    program, waits = scene.program, scene.calls(_WAITING)
+    waited = [_barrier(scene, each) for each in waits]
     function = program.code(waits[0].func) if waits else f"{scene.language}.barrier_wait"
-    for name in map(scene.name_of, scene.calls("alloc_(cluster_)?barrier")):
-        own = [program.code(e) for e in scene.find(cst.Subscript) if program.code(e.value) == name] or [name]
+    signalled = [_barrier(scene, each) for each in scene.calls("m?barrier_arrive.*|tcgen05_mma_arrive")]
+    signalled += [program.code(e.value) for e in scene.find(cst.Arg) if e.keyword and e.keyword.value in _SIGNALLING]
+    for barrier in dict.fromkeys(signalled):
         for place, statement in enumerate(_places(scene)):
             loop = next((each for each in program.ancestors(statement) if isinstance(each, cst.For)), None)
             near = sorted(waits, key=lambda each: not (loop and program.contains(loop, each)))
-            parities = [program.code(each.args[1].value) for each in near[:2]]
+            given = (scene.argument(each, "parity", 1) for each in near[:2])
+            parities = [program.code(each.value) for each in given if each]
             parities += [f"{program.code(loop.target)} % 2"] if loop else ["0"]
-            parities += [
-                each.removesuffix(" ^ 1") if each.endswith(" ^ 1") else f"({each}) ^ 1" for each in parities[:1]
-            ]
-            for order, line in enumerate(dict.fromkeys(f"{function}({e}, {p})" for p in parities for e in own[:2])):
-                rank = place + order / 2 + 4 * (name in waited)
-                yield scene.proposal(f"add {line}", [scene.before(statement, line)], rank, "wait")
+            parities += [e.removesuffix(" ^ 1") if e.endswith(" ^ 1") else f"({e}) ^ 1" for e in parities]
+            for order, parity in enumerate(dict.fromkeys(parities)):
+                line, rank = f"{function}({barrier}, {parity})", place + order / 2 + 4 * (barrier in waited)
+                yield scene.proposal(f"add {line}", [scene.before(_first_alike(scene, statement), line)], rank, "wait")
+
+
+def _barrier(scene: Scene, call: cst.Call) -> str:
+    """The one that a wait or an arrival names."""
+    return scene.program.code(call.args[0].value) if call.args else ""
+
+
+def _first_alike(scene: Scene, statement: cst.CSTNode) -> cst.CSTNode:
+    """The first of a row of copies, since one wait most often guards them all."""
+    body = list(getattr(scene.program.parent(statement), "body", [statement]))
+    at = body.index(statement)
+    while at and all(re.match(r"\w+\.\w*copy\(", scene.program.code(each)) for each in body[at - 1 : at + 1]):
+        at -= 1
+    return body[at]
 
 
 def arrivals(scene: Scene) -> Iterator[Proposal]:

@@ -1,0 +1,72 @@
+"""`report` offers a fix only when the whole script works with it."""
+
+import json
+import subprocess
+
+import pytest
+
+GEMM = """
+    import torch, tilelang, tilelang.language as T
+
+    TILE = {tile}
+
+    @T.prim_func
+    def gemm(A: T.Tensor((96, 32), "float16"), C: T.Tensor((96, 32), "float32")):
+        with T.Kernel(96 // TILE, threads=32) as row:
+            a, b = T.alloc_shared((TILE, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            c = T.alloc_fragment((TILE, 32), "float32")
+            T.copy(A[row * TILE, 0], a)
+            T.copy(A[0, 0], b)
+            {clear}
+            T.gemm(a, b, c)
+            T.copy(c, C[row * TILE, 0])
+
+    a = torch.randn(96, 32, device="cuda").half()
+    c = tilelang.compile(gemm, out_idx=-1)(a)
+    {check}
+"""
+CHECK = "torch.testing.assert_close(c, a.float() @ a[:32].float(), atol=1e-2, rtol=1e-2)"
+
+
+def reported(tiletools, script, arch="sm_80"):
+    return json.loads(tiletools("report", script, "--arch", arch, "-o", "out", "--json").stdout)
+
+
+def test_a_bad_tile_gets_its_neighbours_and_is_not_called_a_bug(tiletools, write, tmp_path):
+    script = write(GEMM.format(tile=24, clear="T.clear(c)", check=CHECK), "my gemm.py")
+    script.write_bytes(saved := script.read_bytes().replace(b"\n", b"\r\n"))
+    result = reported(tiletools, script)
+    assert (result["blame"], script.read_bytes()) == ("author", saved)
+    assert {each["title"] for each in result["fixes"]} == {"TILE: 32 in place of 24", "TILE: 16 in place of 24"}
+    assert all("the script's checks pass" in each["checked"] and each["cost"]["registers"] for each in result["fixes"])
+    assert "BUG" not in (tmp_path / "out" / "report.md").read_text() and result["reproducer"]
+    subprocess.run(["patch", "-p1", "-i", "out/fix.patch"], cwd=tmp_path, check=True)
+    assert json.loads(tiletools("simulate", script, "--json").stdout)["checks_passed"]
+
+
+def test_a_change_that_would_alter_the_reference_is_not_offered(tiletools, write):
+    check = "torch.testing.assert_close(c[:TILE], a[:TILE].float() @ a[:32].float(), atol=1e-2, rtol=1e-2)"
+    assert reported(tiletools, write(GEMM.format(tile=24, clear="T.clear(c)", check=check)))["fixes"] == []
+
+
+def test_a_change_with_which_the_checks_fail_is_not_offered(tiletools, write):
+    script = write(GEMM.format(tile=32, clear="", check=CHECK.replace("(c,", "(c + 7,")))
+    result = reported(tiletools, script)
+    assert (result["failure"]["name"], result["fixes"]) == ("uninitialised", [])
+
+
+def test_a_script_with_no_check_is_told_so(tiletools, write):
+    [fix] = reported(tiletools, write(GEMM.format(tile=32, clear="", check="")))["fixes"]
+    assert (fix["title"], fix["checks_passed"]) == ("add T.clear(c)", None)
+    assert fix["checked"].endswith("the script has no check of its own")
+
+
+@pytest.mark.parametrize(
+    ("file", "added"),
+    [
+        ("runtime/int8_weight_linear.py", "T.barrier_wait(w_ready[k % stages], (k // stages) % 2)"),
+        ("verdicts/key_norm.py", "keys.transpose(1, 2).contiguous()"),
+    ],
+)
+def test_a_missing_wait_and_a_refused_launch(tiletools, bugs, file, added):
+    assert added in reported(tiletools, bugs.parent / file, "sm_90a")["fixes"][0]["patch"]

@@ -1,0 +1,44 @@
+import pytest
+
+from tiletools.core.model.failure import Failure, Stage
+from tiletools.report.responsibility import responsibility_for
+
+
+@pytest.mark.parametrize(
+    ("stage", "name", "message", "party"),
+    [
+        (
+            Stage.LOWER,
+            "InternalError",
+            "Check failed: (M % kMPerWarp == 0) is false: M must be divisible by 16",
+            "author",
+        ),
+        (Stage.LOWER, "ValueError", "The number of threads should be a multiple of 128", "author"),
+        (Stage.RUN, "LimitExceeded", "a block needs 216 KiB of shared memory", "author"),
+        (Stage.RUN, "LaunchRefused", "input Q dtype mismatch", "author"),
+        (Stage.FRONTEND, "NameError", "name 'rows' is not defined", "author"),
+        (Stage.SCRIPT, "KeyError", "'mxa'", "author"),
+        (Stage.CODEGEN, "InternalError", "Cannot convert type int16x16 to CUDA type", "compiler"),
+        (
+            Stage.LOWER,
+            "InternalError",
+            "Check failed: (p != nullptr) is false: the extent must be an IntImmNode",
+            "compiler",
+        ),
+        (Stage.NVCC, "", "kernel.cu(20): error: expected an identifier\n    float new[8];", "compiler"),
+        (Stage.LOWER, "InternalError", "Layout infer conflict between scores and probs", "unclear"),
+        (Stage.LOWER, "InternalError", "Stage 1 and stage 3 both write to w. This is not supported", "unclear"),
+    ],
+)
+def test_an_error(stage, name, message, party):
+    assert responsibility_for(Failure(stage, "exception", name, message)).party == party
+
+
+def test_a_crash():
+    assert responsibility_for(Failure(Stage.LOWER, "signal", "SIGFPE", "killed by SIGFPE")).party == "compiler"
+
+
+def test_an_error_in_the_scripts_own_c(write):
+    script = write('T.call_extern("float32", "halve", x[0])')
+    failure = Failure(Stage.NVCC, "exception", "", 'error: identifier "halve" is undefined', str(script), 1)
+    assert responsibility_for(failure).party == "author"
