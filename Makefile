@@ -11,7 +11,8 @@ EXTRAS := dev,cluster$(shell command -v nvcc >/dev/null || test -x "$${CUDA_HOME
 	touch $@
 
 demo: .venv/installed
-	$(BIN)/tiletools report fixtures/bugs/window_attention.py -o build/report
+	$(BIN)/tiletools report fixtures/runtime/block_sparse_linear.py --arch sm_90a -o build/wrong-result
+	$(BIN)/tiletools report fixtures/bugs/window_attention.py -o build/compile-error
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -22,7 +23,9 @@ lint: .venv/installed
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-# The tests that need a GPU, on whatever card is present. It takes a PyTorch with CUDA, and compute-sanitizer.
+# The tests that need a GPU and the simulator's calibration, on whatever card is present.
+# It takes a PyTorch with CUDA, and compute-sanitizer.
 test-gpu: .venv/installed
 	$(BIN)/python -c 'from tiletools.core.cuda.present import present_gpu; print((present_gpu() or exit("error: there is no NVIDIA GPU")).name)'
 	$(BIN)/python -m pytest -m gpu --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python benchmarks/simulate_gpu.py

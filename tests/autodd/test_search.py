@@ -65,7 +65,7 @@ def test_every_candidate_is_new_and_bound_and_every_accepted_one_is_smaller(oper
         search = Search(judge, pool, 1, lambda _: None)
         search.adopt(text)
         search.run(STAGES)
-    sizes = [size_of(each) for each, _ in search.history]
+    sizes = [size_of(each) for each, *_ in search.history]
     assert len(sizes) > 3
     assert sizes == sorted(set(sizes), reverse=True)
     assert len(judge.asked) == len(set(judge.asked))

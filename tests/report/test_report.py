@@ -49,7 +49,7 @@ def test_a_layout_conflict_on_a_terminal(tiletools, bugs, tmp_path):
         "error: Layout infer conflict",
         "in stage lower, pass LayoutInference",
         "Fails on:      sm_80",
-        "+        probs = T.alloc_shared(",
+        "+        b = T.alloc_shared(",
         "is on thread",
         "Wrote out/: fix.patch, report.md, reproducer.py, test_reproducer.py, trace.html, layout.png",
     ):

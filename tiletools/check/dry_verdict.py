@@ -155,7 +155,10 @@ class DryVerdict:
         if not self._named and (need := seen.need):
             return _Known(kernel, need, warnings, Examined(lacking(kernel, need)))
         return _Known(
-            kernel, None, warnings, Examined(self._examiner.located(kernel, failure)) if failure else seen.examined
+            kernel,
+            None,
+            warnings,
+            Examined(self._examiner.lines.located(kernel, failure)) if failure else seen.examined,
         )
 
     def _need(self, run: Run[object]) -> Need | None:

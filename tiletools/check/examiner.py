@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tiletools.check.compiling import Depth, Examined, examine
-from tiletools.core.compiler.lines.locate import locate
-from tiletools.core.model.failure import Failure
+from tiletools.core.compiler.lines.locate import LineFinder
 from tiletools.core.model.kernel import Kernel, Launch
 from tiletools.core.workers.runner import Limits, Runner
 
@@ -19,21 +18,11 @@ class Examiner:
     def __init__(self, workers: Runner, limits: Limits, tell: Callable[[str], None]) -> None:
         self.workers, self.limits, self.tell = workers, limits, tell
         self._slots = threading.Semaphore(workers.slots())
-        self._located: dict[object, Failure] = {}
-        self._searches: dict[object, threading.Lock] = {}
+        self.lines = LineFinder(workers, tell)
 
     def examine(self, kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
         """Examine a kernel when a slot is free, and find the line of its failure."""
         with self._slots:
             self.tell(f"compiling {kernel.name} for {kernel.other_target or kernel.arch}")
             found = examine(kernel, launches, depth, self.limits, self.workers)
-        return replace(found, failure=found.failure and self.located(kernel, found.failure))
-
-    def located(self, kernel: Kernel, failure: Failure) -> Failure:
-        """The failure with its line. One that several archs or configs share is searched for once."""
-        key = (kernel.position, failure.signature, failure.position)
-        with self._searches.setdefault(key, threading.Lock()):
-            if key not in self._located:
-                self.tell(f"looking for the line of the failure in {kernel.name}")
-                self._located[key] = locate(kernel, failure, self.workers)
-        return replace(failure.at(self._located[key].position), located=True)
+        return replace(found, failure=found.failure and self.lines.located(kernel, found.failure))

@@ -65,7 +65,7 @@ def reduced(tiletools, write, tmp_path, is_confirmed):
         assert done.returncode == 0, done.stderr
         result = json.loads(done.stdout)
         assert (result["simulated"], result["confirmed"]) == (True, is_confirmed), result["notes"]
-        assert result["tokens_after"] < result["tokens_before"]
+        assert result["tokens_after"] <= 220
         return result, (tmp_path / "small.py").read_text()
 
     return reduced

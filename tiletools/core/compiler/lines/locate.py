@@ -8,6 +8,7 @@ are compiled until one line is left.
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -50,21 +51,28 @@ def locate(kernel: Kernel, failure: Failure, workers: Runner | None = None) -> F
     return replace(failure.at(next(positions, None)), located=True)
 
 
-def locate_all(kernels: Iterable[Kernel], failures: Iterable[Failure]) -> tuple[Failure, ...]:
-    """Each failure on its line. One that several configs of a kernel share is searched for once."""
-    by_index = {kernel.index: kernel for kernel in kernels}
-    lines: dict[object, Position | None] = {}
+class LineFinder:
+    """Searches once for the line of a failure that several archs or configs share. Any thread may use it."""
 
-    def located(failure: Failure) -> Failure:
-        if failure.kernel_index not in by_index:
-            return failure
-        kernel = by_index[failure.kernel_index]
+    def __init__(self, workers: Runner | None = None, tell: Callable[[str], None] = lambda text: None) -> None:
+        self._workers, self._tell = workers, tell
+        self._lines: dict[object, Position | None] = {}
+        self._searches: dict[object, threading.Lock] = {}
+
+    def located(self, kernel: Kernel, failure: Failure) -> Failure:
+        """The failure on its line."""
         key = (kernel.position, failure.signature, failure.position)
-        if key not in lines:
-            lines[key] = locate(kernel, failure).position
-        return replace(failure.at(lines[key]), located=True)
+        with self._searches.setdefault(key, threading.Lock()):
+            if key not in self._lines:
+                self._tell(f"looking for the line of the failure in {kernel.name}")
+                self._lines[key] = locate(kernel, failure, self._workers).position
+        return replace(failure.at(self._lines[key]), located=True)
 
-    return tuple(map(located, failures))
+
+def locate_all(kernels: Iterable[Kernel], failures: Iterable[Failure]) -> tuple[Failure, ...]:
+    """Each failure that is one of these kernels' on its line, and the others as they are."""
+    by_index, finder = {kernel.index: kernel for kernel in kernels}, LineFinder()
+    return tuple(finder.located(by_index[e.kernel_index], e) if e.kernel_index in by_index else e for e in failures)
 
 
 def _search_here(kernel: Kernel, failure: Failure, refused: Position | None) -> None:
