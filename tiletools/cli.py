@@ -8,12 +8,13 @@ import sys
 from collections.abc import Sequence
 
 COMMANDS = {
-    "report": "from a failing script to a bug report: line, pass, archs, workarounds, reproducer",
+    "report": "whose fault a failure is and what to change: line, pass, archs, fixes, reproducer",
     "autodd": "shrink a failing script to a minimal reproducer",
     "compile-only": "print a script's CUDA, PTX or SASS",
     "trace": "see what each compiler pass did to each line",
     "layout": "show inferred layouts, layout conflicts and bank conflicts",
     "check": "compile, and where possible run, each kernel on each arch",
+    "bisect": "find the release of TileLang that broke a script, or that mends it",
     "simulate": "run a script's kernels on the CPU, and find their mistakes",
     "analyze": "count flops and bytes, and bound a kernel's time",
     "timeline": "record where a kernel's time goes, on a GPU",

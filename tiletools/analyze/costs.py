@@ -16,7 +16,7 @@ from tiletools.analyze.work import Arithmetic, GlobalAccess, Nest
 from tiletools.core.compatibility.nodes import Buffer, DataType, Expr, Node, Stmt
 from tiletools.core.compatibility.ties import tirx
 from tiletools.core.ir.effects import READ, WRITE, argument_use, pointee
-from tiletools.core.ir.expressions import operands, operator_name, subexpressions
+from tiletools.core.ir.expressions import as_region, operands, operator_name, subexpressions
 
 _OPERATORS = ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Min", "Max")
 _ONE_FLOP = re.compile(
@@ -208,7 +208,8 @@ class WorkCollector:
         self.arithmetic.append(Arithmetic(replace(nest, together=False), unit, flops))
 
     def _tile_operation(self, call: Expr, name: str, nest: Nest) -> None:
-        regions = [arg for arg in call.args if operator_name(arg) == "region"]
+        given = map(as_region, call.args) if name.startswith(("reduce", "cum")) else call.args
+        regions = [arg for arg in given if operator_name(arg) == "region"]
         buffers, notes = [region.args[0].buffer for region in regions], call.annotations or {}
         if not any(buffer.scope() in ("local", "local.var") for buffer in buffers):
             nest = replace(nest, together=True)

@@ -52,6 +52,8 @@ class Reader:
                 self._block(stmt, nest)
             case "Bind" | "BufferStore" | "Evaluate":
                 self._leaf(stmt, nest)
+                for child in children(stmt):
+                    self.read(child, nest)
             case _:
                 for child in children(stmt):
                     self.read(child, nest)

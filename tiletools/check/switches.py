@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
+
+from tiletools.core.compatibility.extras import pass_config_names
+from tiletools.core.compatibility.release import ir_name
+from tiletools.core.workers.runner import run_in_worker
 
 Switch = tuple[str, Any]
 
@@ -14,7 +19,7 @@ _SWITCHES: dict[str, Any] = {
     "tl.disable_warp_specialized": True,
     "tl.disable_wgmma": True,
     "tl.disable_vectorize_256": True,
-    "tirx.disable_vectorize": True,
+    ir_name("disable_vectorize"): True,
     "tl.enable_async_copy": False,
     "tl.force_let_inline": True,
     "tl.layout_cost_model": "io-aware",
@@ -26,7 +31,7 @@ _SWITCHES: dict[str, Any] = {
     "tl.disable_loop_unswitching": True,
     "tl.disable_shuffle_elect": True,
     "tl.enable_auto_warp_specialization": "role_based",  # away from `tl.disable_warp_specialized`, which undoes it
-    "tirx.disable_storage_rewrite": True,
+    ir_name("disable_storage_rewrite"): True,
     "tl.config_index_bitwidth": 64,
     "tl.disable_shared_memory_reuse": True,
     "tl.enable_aggressive_shared_memory_merge": True,
@@ -44,7 +49,7 @@ _RISKY = (
 )
 _CAUTIONS = {
     "tl.disable_safe_memory_legalize": "it removes the bounds checks of global memory",
-    "tirx.disable_vectorize": "loads and stores become scalar, which is slow",
+    ir_name("disable_vectorize"): "loads and stores become scalar, which is slow",
     "tl.disable_wgmma": "GEMMs lose Hopper's tensor core instructions",
 }
 
@@ -56,7 +61,14 @@ def switches_for(own: Mapping[str, Any]) -> list[Switch]:
         for key, value in _SWITCHES.items()
         if not (key in _ONLY_ON and key in own)
     ]
-    return [*((key, False) for key in _RISKY if own.get(key)), *flipped]
+    switches = [*((key, False) for key in _RISKY if own.get(key)), *flipped]
+    return [each for each in switches if each[0] in _known_configs()]
+
+
+@functools.cache
+def _known_configs() -> list[str]:
+    """Those of the installed release."""
+    return run_in_worker(pass_config_names).unwrap()
 
 
 def caution_for(pass_configs: Mapping[str, Any]) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tiletools.core.compatibility.extras import replica_variable
 from tiletools.core.compatibility.nodes import Expr, Var
 from tiletools.core.compatibility.ties import Fragment, Layout
 from tiletools.core.ir.evaluate import Integers, UnknownValue, evaluate
@@ -132,8 +133,8 @@ def evaluate_layout(layout: Any) -> LayoutArrays:
         variables,
         layout.index,
         layout.get_output_shape(),
-        thread=layout.thread if layout.thread_range is None else layout.thread + layout.thread_range.min,
-        replica=layout.replicate_var,
+        thread=layout.thread + threads.min if (threads := getattr(layout, "thread_range", None)) else layout.thread,
+        replica=replica_variable(layout),
         replicas=_constants([layout.replicate_size])[0],
     )
 

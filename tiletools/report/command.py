@@ -30,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_lowering_limit(parser, "--timeout")
     add_budget(parser)
     parser.add_argument("--no-run", action="store_true", help="only compile: use neither a GPU nor the simulator")
+    text = "also find the release of TileLang that broke or mends it, as `bisect` does; this downloads some"
+    parser.add_argument("--releases", action="store_true", help=text)
     return run_command(parser, argv, _work)
 
 
@@ -54,7 +56,13 @@ def _work(args: argparse.Namespace) -> Result:
     try:
         with terminal.progress(f"running {shown_path(path)}") as update:
             findings = Investigation(
-                request, Folder(folder), options, update, printer.announce, launch=not args.no_run
+                request,
+                Folder(folder),
+                options,
+                update,
+                printer.announce,
+                launch=not args.no_run,
+                releases=args.releases,
             ).run()
     finally:
         if not args.output:
@@ -74,6 +82,8 @@ def _work(args: argparse.Namespace) -> Result:
         "blame": findings.blame,
         "explanation": findings.failure and whose_fault(findings.failure),
         "fixes": [each.as_json() for each in findings.fixes or ()],
+        "moved": [vars(each) for each in findings.moved],
+        "history": findings.history and findings.history.as_json(),
         "seen_on": findings.own.seen_on,
         "disagreements": {each.arch.name: each.disagreement for each in findings.columns if each.disagreement},
         "needs": need and need.as_json(),

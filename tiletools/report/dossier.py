@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from tiletools.bisect import find_moved_names
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.request import Run
 from tiletools.report.responsibility import responsibility_for
 
 if TYPE_CHECKING:
     from tiletools.autodd import Reduction
+    from tiletools.bisect import History, MovedName
     from tiletools.check import Column, Workaround
     from tiletools.core.model.need import Need
     from tiletools.fixes import CheckedFix
@@ -42,6 +44,7 @@ class Dossier:
     others: tuple[Column, ...] | None = None  # None until they are known
     workarounds: tuple[Workaround, ...] | None = None  # None if they were not looked for
     fixes: tuple[CheckedFix, ...] | None = None  # likewise
+    history: History | None = None  # under other releases, if that was asked for
     reduction: Reduction | None = None
     reproduced: Failure | None = None  # as the reproducer has it
     conflict: str | None = None  # one concrete case of the reproducer's layout conflict
@@ -58,6 +61,11 @@ class Dossier:
     def blame(self) -> str | None:
         """`author`, `compiler` or `unclear`; None if there is no failure."""
         return responsibility_for(self.failure).party if self.failure else None
+
+    @property
+    def moved(self) -> tuple[MovedName, ...]:
+        """The new homes of the names that the script has not found."""
+        return find_moved_names(self.failure) if self.failure else ()
 
     @property
     def columns(self) -> list[Column]:

@@ -10,7 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from tiletools.autodd import Behaviour, NothingToReduce, Options, Reducer, Reduction
+from tiletools.bisect import Attempt, find_history
 from tiletools.check import Checker, Column, Depth, Workaround, find_workarounds
+from tiletools.core.console import terminal
 from tiletools.core.cuda.installation import cuda_home
 from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Stage
@@ -26,7 +28,7 @@ class Investigation:
     """Makes the report for one request. `options.timeout` is the CPU time that a kernel may take to lower.
 
     `tell` hears what is being done, and `announce` gets the findings as soon as they have a failure, and whenever
-    more is known. Without `launch`, kernels are only compiled.
+    more is known. Without `launch`, kernels are only compiled. With `releases`, other releases of TileLang are tried.
     """
 
     def __init__(
@@ -38,9 +40,11 @@ class Investigation:
         announce: Callable[[Dossier], None],
         *,
         launch: bool = True,
+        releases: bool = False,
     ) -> None:
         self._request, self._folder, self._options = request, folder, options
         self._tell, self._announce, self._launches = tell, announce, launch
+        self._tries_releases = releases
         self._limits = Limits(lowering=options.timeout)
         depth = Depth.FULL if cuda_home() else Depth.SOURCE
         self._findings: Dossier | None = None
@@ -67,6 +71,8 @@ class Investigation:
         # A race that the simulator cannot see may need many runs to show, which is AutoDD's first step on a GPU.
         elif failure or err_msg or (own.ran and not own.is_clean):
             findings = self._explain(findings, own if own.simulated and failure else self._inquest.dry[own.arch])
+        else:
+            findings = self._with_history(findings)
         if not findings.interrupted:
             self._checker.write_test_report([findings.own] if self._request.arch else findings.columns)
         return replace(findings, gaps=self._folder.gaps, files=self._folder.files)
@@ -75,12 +81,26 @@ class Investigation:
         if self._findings is None:  # later, the reduction has more to tell
             self._tell(text)
 
+    def _with_history(self, findings: Dossier) -> Dossier:
+        if not self._tries_releases or findings.interrupted:
+            return findings
+        request, failure = replace(self._request, arch=findings.own.arch, configs=1), findings.failure
+        is_repeatable = failure and (failure.blame or not findings.own.ran)  # the other releases get no GPU
+        known = Attempt(findings.own.arch.name, failure) if is_repeatable else None
+        try:
+            with self._folder.making("other releases"):
+                history = find_history(request, self._tell, terminal.note, lowering=self._options.timeout, known=known)
+                findings = replace(findings, history=history)
+        except KeyboardInterrupt:
+            findings = replace(findings, interrupted=True)
+        return findings
+
     def _only_mend(self, findings: Dossier) -> Dossier:
         self._findings = findings
         self._tell("looking for a fix")
         with self._folder.making("fixes"):
             findings = replace(findings, fixes=self._fixes(findings, lambda: findings.others or (), tuple))
-        return self._folder.finish(findings)
+        return self._folder.finish(self._with_history(findings))
 
     def _fixes(
         self, findings: Dossier, others: Callable[[], Sequence[Column]], workarounds: Callable[[], Sequence[Workaround]]
@@ -128,7 +148,7 @@ class Investigation:
             if self._findings is None:
                 raise
             self._findings = replace(self._findings, interrupted=True)
-        return self._folder.finish(self._gather(reducer))
+        return self._folder.finish(self._with_history(self._gather(reducer)))
 
     def _reduce(self, reducer: Reducer) -> bool:
         """Make the reproducer, or note why there is none. False if the script turns out not to fail."""

@@ -11,7 +11,7 @@ from tiletools.core.console.privacy import Privacy
 from tiletools.core.console.terminal import place_of, printable
 from tiletools.core.model.failure import Failure, Stage
 from tiletools.report.dossier import Dossier
-from tiletools.report.verdict import arch_lines, whose_fault, workaround_lines
+from tiletools.report.verdict import arch_lines, release_lines, whose_fault, workaround_lines
 from tiletools.report.versions import versions
 
 _ERROR_LINES = 40
@@ -50,7 +50,11 @@ def bug_report(findings: Dossier, privacy: Privacy) -> str:
         in_python=failure.stage is Stage.SCRIPT,
         facts=[
             (label, private(text))
-            for label, text in (*arch_lines(findings, with_lines=False), *workaround_lines(findings))
+            for label, text in (
+                *arch_lines(findings, with_lines=False),
+                *workaround_lines(findings),
+                *release_lines(findings),
+            )
         ],
         conflict=findings.conflict and private(findings.conflict),
         notes=[private(each) for each in (findings.reduction.notes if findings.reduction else ())],

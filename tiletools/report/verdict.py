@@ -87,6 +87,17 @@ def arch_lines(findings: Dossier, *, with_lines: bool = True) -> Iterator[tuple[
             yield "They disagree", f"for {column.arch}, {column.disagreement}"
 
 
+def release_lines(findings: Dossier) -> Iterator[tuple[str, str]]:
+    """What other releases of TileLang have to do with it."""
+    yield from (("Moved", str(each)) for each in findings.moved)
+    if history := findings.history:
+        yield from (("Releases", each) for each in history.conclusions())
+        if history.first_differing_pass:
+            yield "Releases", f"their traces first differ at {history.first_differing_pass}"
+        if history.is_offline:
+            yield "Releases", "the package index cannot be reached, so only those in the cache were tried"
+
+
 def caught_lines(findings: Dossier) -> Iterator[tuple[str, str]]:
     """The failures that the script or its autotuner gets over, each kind once."""
     caught = {cell.failure.signature: cell.failure for cell in findings.own.cells if cell.failure and cell.caught}

@@ -14,7 +14,7 @@ from tiletools.fixes import CheckedFix
 from tiletools.report.advice import advice_for
 from tiletools.report.dossier import Dossier
 from tiletools.report.folder import FIX
-from tiletools.report.verdict import arch_lines, caught_lines, good_news, whose_fault, workaround_lines
+from tiletools.report.verdict import arch_lines, caught_lines, good_news, release_lines, whose_fault, workaround_lines
 from tiletools.simulate import show_finding
 
 _SHOWN_LINES = 30
@@ -68,7 +68,7 @@ class VerdictPrinter:
         if not findings.failure:
             terminal.say(good_news(findings), "bold green", stderr=False)
         show_warnings(findings.columns)
-        lines = [*arch_lines(findings), *caught_lines(findings), *workaround_lines(findings)]
+        lines = [*arch_lines(findings), *caught_lines(findings), *workaround_lines(findings), *release_lines(findings)]
         if reduction := findings.reduction:
             before = f" of {reduction.tokens_before}" * (reduction.tokens_after < reduction.tokens_before)
             size = f"{len(reduction.text.splitlines())} lines, {reduction.tokens_after}{before} tokens"

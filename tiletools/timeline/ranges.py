@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from tiletools.core.compatibility.nodes import Buffer, Expr, Stmt
+from tiletools.core.compatibility.release import ir_name
 from tiletools.core.compatibility.ties import arith, tirx
 from tiletools.core.ir.effects import READ, WRITE, Effect, argument_use, buffers_used
 from tiletools.core.ir.statements import Statement, span_of, walk
@@ -34,7 +35,7 @@ from tiletools.timeline.events import (
 _TAG = "tiletools.sites"
 _TILE_OP = "tl.tileop."
 _BARRIER_WAIT = "tl.mbarrier_wait_parity"
-_COPY_WAIT = "tirx.ptx_wait_group"
+_COPY_WAIT = ir_name("ptx_wait_group")
 _ASYNC_GEMMS = ("wgmma_gemm", "tcgen05_gemm")
 # Calls that wait for asynchronous work, and the operations that start it.
 WAITS = {

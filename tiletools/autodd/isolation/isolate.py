@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from tiletools.autodd.isolation.extract import Extraction
 from tiletools.autodd.isolation.folding import Inextricable
 from tiletools.autodd.source.literals import literal
+from tiletools.core.compatibility.release import written_target
 from tiletools.core.model.kernel import Argument, Kernel, Launch
 from tiletools.core.model.position import Position
 from tiletools.core.model.syntax import head, parse_python
@@ -69,7 +70,7 @@ def _options(kernel: Kernel | None, *, exact: bool) -> str | None:
     options = {
         "out_idx": exact and "tilelang_out_idx" not in kernel.func.attrs and list(kernel.outputs),
         "execution_backend": exact and kernel.backend not in ("auto", "tvm_ffi") and kernel.backend,
-        "target": dict(kernel.target) if len(kernel.target) > 1 else kernel.target["kind"],
+        "target": written_target(kernel.target) if len(kernel.target) > 1 else kernel.target["kind"],
         "pass_configs": dict(kernel.pass_configs),
     }
     return ", ".join(f"{name}={value!r}" for name, value in options.items() if value)

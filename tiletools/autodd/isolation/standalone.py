@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from tiletools.autodd.source.canonical import canonical, parse_marked, unparse_marked
+from tiletools.core.compatibility.release import written_target
 from tiletools.core.model.script import read_source
 from tiletools.core.model.syntax import parse_python
 
@@ -30,7 +31,7 @@ def without_gpu(text: str, arch: str | None) -> Iterator[str]:
     """Forms that may fail alike with no GPU: the program as it is, with its arch pinned, and with CPU tensors."""
     yield text
     tree = parse_marked(text)
-    target = ast.keyword("target", parse_python(repr({"kind": "cuda", "arch": arch}), mode="eval").body)
+    target = ast.keyword("target", parse_python(repr(written_target({"kind": "cuda", "arch": arch})), mode="eval").body)
     for node in ast.walk(tree) if arch else ():
         if isinstance(node, ast.FunctionDef):
             node.decorator_list = [ast.Call(d, [], [target]) if _compiles(d) else d for d in node.decorator_list]

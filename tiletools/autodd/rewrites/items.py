@@ -12,7 +12,7 @@ from tiletools.autodd.source.program import Edit, Patch, Program
 
 def _pins_the_arch(program: Program, node: cst.CSTNode) -> bool:
     arguments = (each for each in (node, *program.ancestors(node)) if isinstance(each, cst.Arg))
-    return any(each.keyword and each.keyword.value == "target" and "'arch'" in program.code(each) for each in arguments)
+    return any(each.keyword and each.keyword.value == "target" and "arch" in program.code(each) for each in arguments)
 
 
 def drop_keywords(program: Program) -> Iterator[Edit]:

@@ -18,6 +18,7 @@ from tiletools.autodd.search.kept_arithmetic import keep_arithmetic
 from tiletools.autodd.source.canonical import canonical
 from tiletools.autodd.source.size import size_of
 from tiletools.check import DEFAULT_ARCHS, failure_on_each, find_workarounds
+from tiletools.core.compatibility.release import written_target
 from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Stage
 from tiletools.core.workers.runner import in_parallel
@@ -142,7 +143,7 @@ class Routes:
         """A kernel's program. It names no arch if TileLang would pick that by itself, so that other GPUs can run it."""
         text = canonical(sample.alone or "")
         for gpu in self._judge.workers.gpus()[:1]:
-            text = text.replace(f", target={{'kind': 'cuda', 'arch': '{gpu.arch}'}}", "")
+            text = text.replace(f", target={written_target({'kind': 'cuda', 'arch': str(gpu.arch)})!r}", "")
         return text
 
     def _whole_script(self, judge: ScriptJudge) -> None:

@@ -49,6 +49,8 @@ class FrontendWatcher:
         return func
 
     def _watch(self, function: FunctionType) -> Any:
+        if "eager_jit" not in sys._getframe(1).f_code.co_freevars:  # it is a macro
+            return self._mutate(function)
         frame = _defining_frame(function)
         scope = dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}
         self._thread.latest = defined = Definition(function, scope, _factory_call(function, frame))

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 from tiletools.core.compatibility import ties
+from tiletools.core.compatibility.nodes import LayoutMap, PrimFunc, Var
 from tiletools.core.compatibility.patches import once, patch
 from tiletools.core.errors import ToolError
+
+_PACKED = 1  # the calling convention of a host function
 
 
 @once
@@ -18,7 +25,51 @@ def assume_extras() -> None:
 
 def cuda_codegen_available() -> bool:
     """Whether the installed TileLang can generate CUDA. Its wheels for macOS cannot."""
-    return ties.a_pass_of_cuda.is_present()
+    return bool(_passes_of_cuda())
+
+
+@functools.cache
+def _passes_of_cuda() -> list[str]:
+    return [each for each in ties.list_global_func_names() if each.endswith(".InjectFenceProxy")]
+
+
+def pass_config_names() -> list[str]:
+    """All that the installed release takes."""
+    return ["".join(each) for each in ties.PassContext.list_configs()]
+
+
+def replica_variable(fragment: LayoutMap) -> Var | None:
+    """The variable that counts a fragment's copies. Where it has no name, it is the one that no axis accounts for."""
+    if hasattr(fragment, "replicate_var"):
+        return fragment.replicate_var
+    axes = list(fragment.get_forward_vars())
+    return next((each for each in ties.undefined_vars(fragment.thread) if not any(map(each.same_as, axes))), None)
+
+
+def is_for_host(event: Any) -> bool:
+    """Whether a code generator is making the host's code."""
+    if hasattr(event, "role"):
+        return bool(event.role != "device")
+    return any(each.attrs.get("calling_conv", 0) == _PACKED for each in event.mod.functions.values())
+
+
+def host_allocates_outputs() -> bool:
+    """Whether a kernel's host function does, or else its launcher."""
+    return not ties.prepare_outputs.is_older
+
+
+def with_outputs(func: PrimFunc, outputs: Sequence[int], backend: object = None) -> tuple[PrimFunc, list[int] | None]:
+    """The function that the default backend lowers, and its outputs. `backend` is a backend context's."""
+    flag = "supports_callee_allocated_outputs"
+    takes_flag = flag in inspect.signature(ties.prepare_outputs.resolve()).parameters
+    return ties.prepare_outputs(
+        func, list(outputs) or None, **({flag: getattr(backend, flag, True)} if takes_flag else {})
+    )
+
+
+def host_mapped_parameters(func: PrimFunc) -> Any:
+    """Those that take pinned memory of the host."""
+    return () if ties.get_host_mapped_params.is_older else ties.get_host_mapped_params(func)
 
 
 def require_cuda_codegen() -> None:

@@ -36,7 +36,7 @@ def build_as_tilelang(kernel: Kernel, lowered: Lowered, *, quick: bool = False) 
         return Build(**vars(build_stored(kernel, whole, with_host=True)))
     if kernel.backend == "nvrtc":
         wrappers.nvrtc_launcher(kernel, lowered)
-    elif kernel.compiler not in ("nvcc", "nvrtc"):
+    elif kernel.compiler not in ("nvcc", "nvrtc") and ties.cuda_compiler_module.is_present():
         with compiling(kernel, Stage.CODEGEN):  # for TileLang's own error
             ties.cuda_compiler_module(pass_config=kernel.pass_configs)
     binary = _build_group(kernel, quick) if kernel.group else build_stored(kernel, lowered.cuda, quick=quick)

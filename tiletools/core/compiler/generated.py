@@ -8,10 +8,9 @@ from typing import Any
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.callbacks import Callback, wrapping_callback
+from tiletools.core.compatibility.line_directives import DIRECTIVES, emitting_lines
 from tiletools.core.compiler.passes import Codegen
 from tiletools.core.cuda.source_map import MappedText, split_line_directives
-
-_DIRECTIVES = "tl.emit_line_directives"
 
 Review = Callable[[MappedText, str], "str | None"]
 """Gets the generator's source, and that text after the script's own postprocessor. Returns another text, or None."""
@@ -21,7 +20,7 @@ def generate_reviewed(call: Codegen, generate: Callable[[], Any], review: Review
     """`generate()`, with the source shown to `review` on the way. Unless that replaces it, nothing changes."""
     kind = "c_host" if call.host else "cutedsl" if "cutedsl" in call.target.keys else call.target.kind.name
     context = ties.PassContext.current()
-    wanted_by_caller = bool(int(context.config.get(_DIRECTIVES, 0)))
+    wanted_by_caller = bool(int(context.config.get(DIRECTIVES, 0)))
     reviewed = False
 
     def postprocess(theirs: Callback | None, code: str, target: object) -> str:
@@ -36,7 +35,8 @@ def generate_reviewed(call: Codegen, generate: Callable[[], Any], review: Review
     with contextlib.ExitStack() as stack:
         stack.enter_context(wrapping_callback(ties.POSTPROCESSING_CALLBACK.format(kind), postprocess))
         if kind in ("cuda", "hip") and not wanted_by_caller:
-            stack.enter_context(type(context)(opt_level=context.opt_level, config={**context.config, _DIRECTIVES: 2}))
+            configs = {**context.config, **stack.enter_context(emitting_lines())}
+            stack.enter_context(type(context)(opt_level=context.opt_level, config=configs))
         module = generate()
     if not reviewed:  # this generator has no callback
         source = split_line_directives(module.inspect_source())

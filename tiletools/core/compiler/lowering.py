@@ -13,7 +13,8 @@ from typing import Any, Literal
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.callbacks import Callback, has_callback, wrapping_callback
-from tiletools.core.compatibility.extras import assume_extras, require_cuda_codegen
+from tiletools.core.compatibility.extras import assume_extras, require_cuda_codegen, with_outputs
+from tiletools.core.compatibility.line_directives import emitting_lines
 from tiletools.core.compatibility.nodes import Module
 from tiletools.core.compiler.diagnose import diagnose
 from tiletools.core.compiler.passes import PassObserver, PassRun, StopAfter, Stopped, observing
@@ -57,10 +58,7 @@ def lower(kernel: Kernel, observers: Sequence[PassObserver] = (), *, host: bool 
     with generating(kernel, observers, backend=kernel.backend, lines=True) as context, editing:
         func, backend = kernel.func, context.execution_backend
         if backend.name == "tvm_ffi" and not kernel.only_lowered:
-            allocates = backend.supports_callee_allocated_outputs
-            func, _ = ties.prepare_outputs(
-                func, list(kernel.outputs) or None, supports_callee_allocated_outputs=allocates
-            )
+            func, _ = with_outputs(func, kernel.outputs, backend)
         artifact = ties.lower_with_context_impl(
             func,
             context,
@@ -69,7 +67,8 @@ def lower(kernel: Kernel, observers: Sequence[PassObserver] = (), *, host: bool 
             enable_device_compile=False,
         )
     cuda = edited[-1] if edited else split_line_directives(artifact.kernel_source)
-    _latest[kernel] = lowered = Lowered(replace(artifact, kernel_source=cuda.text), cuda)
+    artifact.kernel_source = cuda.text
+    _latest[kernel] = lowered = Lowered(artifact, cuda)
     return lowered
 
 
@@ -78,8 +77,13 @@ def generating(
     kernel: Kernel, observers: Sequence[PassObserver] = (), *, backend: str = "tvm_ffi", lines: bool = False
 ) -> Iterator[Any]:
     """The setting in which TileLang compiles a kernel, as its backend context. With `lines`, CUDA gets `#line`."""
-    configs = {**kernel.pass_configs, **({"tl.emit_line_directives": 2} if lines else {})}
-    with compiling(kernel), observing(*observers), ties.compile_pass_instrumentation(kernel.name, reuse_existing=False):
+    with (
+        emitting_lines(lines) as for_lines,
+        compiling(kernel),
+        observing(*observers),
+        ties.compile_pass_instrumentation(kernel.name, reuse_existing=False),
+    ):
+        configs = {**kernel.pass_configs, **for_lines}
         context = ties.create_backend_context(dict(kernel.target), None, backend)
         instruments = ties.create_pass_instruments(context=kernel.name)
         with ties.PassContext(opt_level=3, config=configs, instruments=instruments), context.target:

@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiletools.core.compatibility import ties
+from tiletools.core.compatibility.extras import host_allocates_outputs, host_mapped_parameters
+from tiletools.core.compatibility.release import ir_name
 from tiletools.core.compiler.lowering import Lowered, identity
 from tiletools.core.compiler.refusals import internal_error
 from tiletools.core.compiler.store import stored
@@ -33,15 +35,15 @@ if TYPE_CHECKING:
 _RUNTIME = Path(__file__).with_name("packed_host.h")
 _DL_CUDA = 2
 _FIND = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
-_LAUNCH_FLAGS = ("tirx.use_programtic_dependent_launch", "tirx.use_cooperative_launch")  # they take no argument
+_LAUNCH_FLAGS = ("use_programtic_dependent_launch", "use_cooperative_launch")  # they take no argument
 
 
 class PackedHost:
     """A kernel's host function. `check` gets each launch of a device function, with its extents as numbers."""
 
     def __init__(self, kernel: Kernel, lowered: Lowered, check: Callable[[LaunchResources], None]) -> None:
-        self._has_outputs, self._check = bool(kernel.outputs), check
-        self._maps_host_memory = bool(ties.get_host_mapped_params(kernel.func))
+        self._has_outputs, self._check = bool(kernel.outputs) and host_allocates_outputs(), check
+        self._maps_host_memory = bool(host_mapped_parameters(kernel.func))
         device = lowered.artifact.device_mod
         pairs = zip(launch_resources(device), device.functions.values(), strict=True)
         self._device_functions = {resources.name: (resources, func) for resources, func in pairs}
@@ -87,10 +89,10 @@ class PackedHost:
 
     def _launch(self, name: str, *arguments: Any) -> int:
         resources, func = self._device_functions[name]
-        tags = map(str, func.attrs["tirx.kernel_launch_params"])
+        tags = (str(e).removeprefix(ir_name("")) for e in func.attrs[ir_name("kernel_launch_params")])
         given = dict(zip((tag for tag in tags if tag not in _LAUNCH_FLAGS), arguments[len(func.params) :], strict=True))
         grid, block = (tuple(given.get(f"{level}.{axis}", 1) for axis in "xyz") for level in ("blockIdx", "threadIdx"))
-        shared_bytes = given.get("tirx.use_dyn_shared_memory", 0)
+        shared_bytes = given.get("use_dyn_shared_memory", 0)
         self._check(replace(resources, grid=grid, block=block, dynamic_shared_bytes=shared_bytes))
         return 0
 

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 from tiletools.core.compatibility import ties
+from tiletools.core.compatibility.extras import is_for_host
 from tiletools.core.compatibility.nodes import Module
 
 
@@ -206,7 +207,7 @@ def _register() -> None:
             return Instrument(self.dispatcher) if self.observers else None
 
         def run_codegen(self, event: Any, generate: Callable[[], Any]) -> Any:
-            host = event.role != "device"
+            host = is_for_host(event)
             call = Codegen(event.mod, event.target, host, not host and not event.name.endswith("without_compile"))
             for observer in reversed(self.observers):
                 generate = functools.partial(observer.any_codegen, call, generate)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tiletools.core.compatibility import ties
+from tiletools.core.compatibility.line_directives import has_line_directives
 from tiletools.core.compatibility.nodes import Expr, Module, Span, Stmt
 from tiletools.core.compatibility.patches import once
 from tiletools.core.compiler.passes import PassObserver, PassRun
+from tiletools.core.compiler.span_tracking import TILE_LOWERING, Look, forerunners, spans_after_tile_lowering
 from tiletools.core.ir.effects import buffers_used
 from tiletools.core.ir.expressions import operands, operator_name
 from tiletools.core.ir.statements import OPERATIONS, children, span_of
@@ -32,6 +36,12 @@ class _Redirected(str):
     target: tuple[str, int] | None = None
 
 
+class _BareName(str):
+    """A file's name without its folder, which is all that an older release gives its builder."""
+
+    path = ""
+
+
 def _redirected(file: str, target: tuple[str, int] | None) -> _Redirected:
     redirected = _Redirected(file)
     redirected.target = target
@@ -40,7 +50,7 @@ def _redirected(file: str, target: tuple[str, int] | None) -> _Redirected:
 
 def _meant(file: str, line: int) -> tuple[str, int] | None:
     """The user's line that a file and a line of the builder stand for."""
-    return file.target if isinstance(file, _Redirected) else (file, line)
+    return file.target if isinstance(file, _Redirected) else (getattr(file, "path", file), line)
 
 
 def _is_action(expression: Expr) -> bool:
@@ -57,6 +67,7 @@ def keep_user_lines() -> None:
     operator. A macro's arguments, and the statement that uses its result, are its caller's; the expression that it
     returns has a span of its own.
     """
+    ties.make_span.resolve()  # an older release gets its spans now, beneath these patches
     (span_field,) = (each for each in ties.expression_type_info.fields if each.name == "span")
 
     def caller(builder: Any) -> tuple[str, int] | None:
@@ -67,7 +78,15 @@ def keep_user_lines() -> None:
         set_fileline(builder, file, builder.current_line, builder.current_macro_name)
 
     def set_line(builder: Any, file: str, line: int, name: str) -> None:
-        set_fileline(builder, file if is_blamable(file) else _redirected(file, caller(builder)), line, name)
+        if (path := sys._getframe(1).f_code.co_filename) != file == os.path.basename(path):
+            file = _BareName(file)
+            file.path = os.path.abspath(path)
+        set_fileline(
+            builder,
+            file if is_blamable(getattr(file, "path", file)) else _redirected(file, caller(builder)),
+            line,
+            name,
+        )
 
     def user_span(file: str, line: int) -> Span | None:
         meant = _meant(file, line)
@@ -121,6 +140,10 @@ class SpanNode:
     def line(self) -> tuple[str, int] | None:
         return _line(self.span)
 
+    @functools.cached_property
+    def look(self) -> Look:
+        return operator_name(self.stmt.value) if self.kind == "Evaluate" else "", buffers_used(self.stmt)
+
     def all(self) -> Iterator[SpanNode]:
         stack = [self]
         while stack:
@@ -144,10 +167,14 @@ class SpanKeeper(PassObserver):
         self._known: dict[Stmt, SpanNode] = {}
         self._operation_spans: set[Span | None] = set()
         self._moved: list[SpanNode] = []  # new operations with a span that no operation had before
+        self._tracks = not has_line_directives()
+        self._expected: list[tuple[str, Span | None]] = []
 
     def before(self, module: Module, run: PassRun) -> None:
         if not self._roots:
             self.after(module, run)
+        if self._tracks and run.name == TILE_LOWERING and not run.depth:
+            self._expected = spans_after_tile_lowering(module)
 
     def after(self, module: Module, run: PassRun) -> None:
         if not run.depth:  # a nested pass may run on a piece of the kernel, which its caller stamps
@@ -159,12 +186,26 @@ class SpanKeeper(PassObserver):
         old, self._roots = self._roots, [self.read(func.body) for func in functions]
         moved, self._moved = self._moved, []
         self._operation_spans.update(node.span for node in moved)
+        if self._tracks and not all(root.complete for root in self._roots):
+            self._track(old)
         for func, root in zip(functions, self._roots, strict=True):
             if moved and old:
                 _Ancestry(old, root).correct(moved)
             if not root.complete:
                 _Ancestry(old, root).match(root)
                 _inherit(root, span_of(func))
+
+    def _track(self, old: Sequence[SpanNode]) -> None:
+        nodes = [node for root in self._roots for node in root.all() if node.kind != "SeqStmt"]
+        expected, self._expected = self._expected, []
+        if [node.kind for node in nodes] == [kind for kind, _ in expected]:
+            pairs = [(node, span) for node, (_, span) in zip(nodes, expected, strict=True)]
+        else:
+            before, after = ([node for root in roots for node in root.operations()] for roots in (old, self._roots))
+            found = forerunners([each.look for each in before], [each.look for each in after])
+            pairs = [(after[new], before[former].span) for former, new in found]
+        for node, span in pairs:
+            node.stamp(node.span or span)
 
     def read(self, stmt: Stmt) -> SpanNode:
         """A statement's tree. What was read before, as after an earlier pass, is not read again."""

@@ -119,6 +119,12 @@ def pausing_progress() -> Iterator[None]:
         live.start()
 
 
+def note(text: str) -> None:
+    """Say something that is to stay, while progress is shown."""
+    with pausing_progress():
+        say(text)
+
+
 def place_of(failure: Failure) -> str:
     """The stage, the pass, the kernel and the arch, in words."""
     fields = {"stage": failure.stage.value, "pass": failure.pass_name, "kernel": failure.kernel, "arch": failure.arch}

@@ -51,7 +51,7 @@ def _split(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-_DIRECTIVE = re.compile(r'#line (\d+) "(.*)"')
+_DIRECTIVE = re.compile(r' *#line (\d+) "(.*)"(?: //\(\);)?')  # the longer form is that of an older release
 
 
 def split_line_directives(source: str) -> MappedText:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tiletools.core.compatibility.extras import host_allocates_outputs
 from tiletools.core.compatibility.nodes import Expr
 from tiletools.core.compiler.arch_limits import grid_faults, shared_memory_fault
 from tiletools.core.compiler.lowering import Lowered, identity
@@ -94,7 +95,19 @@ def _values(launch: Launch) -> tuple[list[Any], list[str]]:
 
 
 def _for_packed(kernel: Kernel, lowered: Lowered, launch: Launch) -> Callable[[], None]:
-    return functools.partial(_packed_host(kernel, lowered), *_values(launch))
+    values, devices = _values(launch)
+    for index in () if host_allocates_outputs() else sorted(kernel.outputs):
+        values.insert(index, _output(kernel, index, launch))
+        devices.insert(index, next(iter(devices), "cuda"))
+    return functools.partial(_packed_host(kernel, lowered), values, devices)
+
+
+def _output(kernel: Kernel, index: int, launch: Launch) -> Any:
+    """As a launcher makes it."""
+    from tiletools.core.devices.launches import tensor_type  # they import torch
+    from tiletools.core.devices.torch_cuda.storage import zeros
+
+    return zeros(*tensor_type(kernel.func.buffer_map[kernel.func.params[index]], launch.symbols))
 
 
 @functools.lru_cache(maxsize=8)
@@ -142,7 +155,9 @@ def _check_as_driver(kernel: Kernel, lowered: Lowered, launch: Launch) -> None:
                 faults = descriptor_faults(str(getattr(maker, "value", maker)), [*numbers[:2], address, *numbers[2:]])
                 # TileLang alone objects to a stride of 0.
                 if faults := [each for each in faults if not ("Stride" in each and each.endswith("non-zero"))]:
-                    raise RuntimeError("\n".join([f"Failed to initialize the TMA descriptor {name}", *faults]))
+                    raise RuntimeError(
+                        "\n".join([f"Failed to initialize the TMA descriptor {getattr(name, 'name', name)}", *faults])
+                    )
     for each in launch_resources(lowered.artifact.device_mod, lambda size: _number(size, launch.symbols)):
         _check_extents(kernel, RuntimeError, each)
 

@@ -68,6 +68,8 @@ def argument_use(call: Node, position: int) -> Use | None:
     if position < len(signature):
         use = use or (_element(argument, READ) if type(argument).__name__ == "BufferLoad" else None)
         return use and use._replace(effect=signature[position])
+    if name in ("reduce", "cumsum") and position < 2 and type(argument).__name__ == "BufferLoad":  # see `as_region`
+        use = _element(argument, WRITE if position else READ)
     if use and name == "reduce" and position == 1 and not call.args[4].value:  # with `clear=False` it accumulates
         return use._replace(effect=BOTH)
     return use

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Expr, Node
+from tiletools.core.compatibility.ties import tirx
 
 # The fields that hold a node's own expressions. Any other node with operands calls them `a` and `b`.
 _FIELDS = {
@@ -45,6 +47,17 @@ def subexpressions(node: Node) -> Iterator[Any]:
     while stack:
         yield (node := stack.pop())
         stack += reversed(operands(node))
+
+
+def as_region(argument: Expr) -> Expr:
+    """An older frontend gives some tile operations a load with ranges, where a newer one gives a region."""
+    if type(argument).__name__ != "BufferLoad":
+        return argument
+    corner = [each.base if type(each).__name__ == "Ramp" and each.stride == 1 else each for each in argument.indices]
+    extents = [each.dtype.lanes for each in argument.indices]
+    return tirx.call_intrin(
+        "handle", ties.Op.get("tl.tileop.region"), tirx.BufferLoad(argument.buffer, corner), 3, *extents
+    )
 
 
 def operator_name(node: Any) -> str:

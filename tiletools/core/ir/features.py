@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tiletools.core.compatibility.nodes import Expr, PrimFunc
-from tiletools.core.ir.expressions import operator_name, subexpressions
+from tiletools.core.ir.expressions import as_region, operator_name, subexpressions
 from tiletools.core.ir.statements import position_of, walk
 from tiletools.core.model.arch import Arch, known_arch
 from tiletools.core.model.failure import Failure
@@ -129,7 +129,7 @@ def _uses_of(expression: Expr) -> Iterator[str]:
         elif key == "dst_block" or not isinstance(value, int) or value:
             yield f"{name} with {key}"
     if name.startswith("gemm"):
-        regions = (each for each in expression.args if operator_name(each) == "region")
+        regions = (each for each in map(as_region, expression.args) if operator_name(each) == "region")
         first, *others = (region.args[0].buffer for region in regions)
         yield f"{name} of {first.dtype}"
         yield f"{name} into {others[2 if name == 'gemm_sp' else 1].scope()}"

@@ -11,7 +11,8 @@ from tiletools.core.compatibility.ties import get_stmt_span, post_order_visit
 from tiletools.core.model.position import Position, user_position
 
 OPERATIONS = ("Evaluate", "BufferStore")  # the kinds of statement that do a kernel's work
-_LEAVES = frozenset({"Evaluate", "BufferStore", "Bind", "AllocBuffer", "DeclBuffer", "AssertStmt"})
+_LEAVES = frozenset(OPERATIONS)
+_HEADS = ("Bind", "AllocBuffer", "DeclBuffer", "AssertStmt")
 _CHILD_FIELDS = {"IfThenElse": ("then_case", "else_case"), "SBlockRealize": ("block",), "SBlock": ("init", "body")}
 
 
@@ -54,6 +55,26 @@ def children(stmt: Stmt) -> Sequence[Stmt]:
     return [child for child in fields if child is not None]
 
 
+def holds_the_rest(stmt: Stmt) -> bool:
+    """Whether a statement has those that follow it as its body, as a binding or a declaration has in an older IR."""
+    return type(stmt).__name__ in _HEADS and hasattr(stmt, "body")
+
+
+def in_sequence(stmt: Stmt) -> Iterator[Stmt]:
+    """The statements that run one after the other, where that is what a statement stands for. Else itself."""
+    if (is_sequence := type(stmt).__name__ == "SeqStmt") or holds_the_rest(stmt):
+        yield from () if is_sequence else (stmt,)
+        for child in children(stmt):
+            yield from in_sequence(child)
+    else:
+        yield stmt
+
+
+def is_launch(stmt: Stmt) -> bool:
+    """Whether a statement opens an axis of the grid or of a block."""
+    return getattr(stmt, "thread_binding", None) is not None or getattr(stmt, "attr_key", None) == "thread_extent"
+
+
 def position_of(node: Node | Buffer | PrimFunc) -> Position | None:
     """The user's line in the span of a statement, a buffer or a PrimFunc itself."""
     span = span_of(node)
@@ -70,7 +91,7 @@ def span_of(node: Any) -> Span | None:
 
 def launch_position(func: PrimFunc) -> Position | None:
     """The line of the first `T.Kernel` of a PrimFunc from the frontend."""
-    return next((each.position for each in walk(func) if getattr(each.node, "thread_binding", None) is not None), None)
+    return next((each.position for each in walk(func) if is_launch(each.node)), None)
 
 
 def buffers_of(func: PrimFunc) -> list[Buffer]:

@@ -12,7 +12,7 @@ from tiletools.core.model.failure import Failure, Stage
 from tiletools.core.model.finding import Fault
 from tiletools.core.workers.runner import Limits, Runner
 
-_TARGET = re.compile(r", target=\{'kind': 'cuda', 'arch': '(\w+)'\}")
+_TARGET = re.compile(r", target=(\{'kind': 'cuda', 'arch': '\w+'\}|'cuda -arch=\w+')")
 _HANG_SECONDS = 15  # long enough for nvcc, too
 _STOPPING = (Fault.OUT_OF_BOUNDS.value, Fault.MISALIGNED.value, Fault.ASSERTION.value)
 
@@ -32,7 +32,7 @@ def confirm_on_card(text: str, failure: Failure | None, args: Sequence[str], wor
     notes = ["it is a race, which a GPU may win: then it does not show there"] * (failure.name == Fault.RACE.value)
     if not (hangs or has_check or failure.name in _STOPPING):
         return False, [*notes, "it checks no value, so only the simulator shows its fault"]
-    arch, is_pinned = failure.arch or "sm_80", "'arch': " in text.replace('"', "'")
+    arch, is_pinned = failure.arch or "sm_80", re.search("arch[\"']: |-arch=", text)
     gpu = gpu_for(arch, workers) if arch.startswith("sm_") else None
     if arch.startswith("sm_") and not (gpu and (gpu.runs_natively(arch) or not is_pinned)):
         return False, notes

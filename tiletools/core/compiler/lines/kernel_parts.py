@@ -12,7 +12,16 @@ from tiletools.core.compatibility.nodes import Node, PrimFunc, Stmt
 from tiletools.core.compatibility.ties import tirx
 from tiletools.core.ir.effects import buffers_used, uses
 from tiletools.core.ir.expressions import operator_name, subexpressions
-from tiletools.core.ir.statements import OPERATIONS, Statement, buffers_of, children, position_of, span_of, walk
+from tiletools.core.ir.statements import (
+    OPERATIONS,
+    Statement,
+    buffers_of,
+    children,
+    is_launch,
+    position_of,
+    span_of,
+    walk,
+)
 from tiletools.core.model.position import Position
 from tiletools.core.model.syntax import call_in, declaration_in, function_at, naming_line
 
@@ -205,7 +214,7 @@ def _described(operation: Statement) -> Operation:
 
 
 def _launch_of(operation: Statement) -> Position | None:
-    launches = (each for each in operation.parents if getattr(each, "thread_binding", None) is not None)
+    launches = (each for each in operation.parents if is_launch(each))
     return next(map(position_of, launches), None)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tiletools.core.compatibility import ties
+from tiletools.core.compatibility.extras import host_mapped_parameters
 from tiletools.core.devices.dry.cuda_graphs import CudaGraph
 from tiletools.core.devices.dry.reads import Reads
 from tiletools.core.devices.interface import DeviceHost
@@ -70,7 +70,7 @@ class SkippingLauncher:
     @functools.cached_property
     def _for_gpu(self) -> set[str]:
         """The names of the parameters that must be on the GPU."""
-        func, mapped = self._kernel.func, ties.get_host_mapped_params(self._kernel.func)
+        func, mapped = self._kernel.func, host_mapped_parameters(self._kernel.func)
         return {
             name for index, name in enumerate(parameter_names(func)) if index not in mapped and self._kernel.is_cuda
         }

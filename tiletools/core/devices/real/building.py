@@ -14,6 +14,7 @@ from typing import Any
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.callbacks import wrapping_callback
+from tiletools.core.compatibility.extras import with_outputs
 from tiletools.core.compiler.arch_limits import exceeded_limit
 from tiletools.core.compiler.lowering import Lowered, generating, lower, running_nvcc
 from tiletools.core.compiler.passes import Skipping
@@ -122,9 +123,7 @@ def _create_shared(output: str, files: list[str], options: list[str]) -> None:
 
 
 def _adapter(kernel: Kernel, artifact: Any) -> Any:
-    func, outputs = ties.prepare_outputs(
-        kernel.func, list(kernel.outputs) or None, supports_callee_allocated_outputs=True
-    )
+    func, outputs = with_outputs(kernel.func, kernel.outputs)
     return ties.TVMFFIKernelAdapter(
         params=artifact.params,
         result_idx=outputs,

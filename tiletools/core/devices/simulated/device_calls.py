@@ -17,7 +17,7 @@ from tiletools.core.compiler.spans import SpanKeeper
 from tiletools.core.compiler.store import build_stored
 from tiletools.core.devices.launches import value_of
 from tiletools.core.ir.resources import launch_resources
-from tiletools.core.ir.statements import walk
+from tiletools.core.ir.statements import is_launch, walk
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.simulator.number_types import NotModelled, converted, number_type
 from tiletools.core.simulator.ptx_level.assembly import read_entry
@@ -76,7 +76,7 @@ class CompiledKernel:
             size = math.prod(map(number, each.shape)) * each.dtype.itemsize
             given[str(each.data.name)] = run.address_of(DeviceTensor(str(each.name), np.zeros(size, np.uint8), 0, size))
         for name, facts in (each for host in hosts for each in host.attrs.get("tma_descriptor_args", {}).items()):
-            given[str(name)] = _tensor_map(facts, given, number)
+            given[str(getattr(name, "name", name))] = _tensor_map(facts, given, number)
         mentions: list[str] = []
         for host in hosts:
             ties.post_order_visit(
@@ -105,7 +105,7 @@ class CompiledKernel:
     def _workspaces(self) -> Iterator[Any]:
         """The buffers that the host allocates."""
         for each in walk(self._kernel.func):
-            is_on_device = any(getattr(node, "thread_binding", None) is not None for node in (*each.parents, each.node))
+            is_on_device = any(map(is_launch, (*each.parents, each.node)))
             if not is_on_device and type(each.node).__name__ not in _HOST_STATEMENTS:
                 raise NotModelled("a branch or a loop round T.Kernel is not modelled at the ptx level")
             buffers = (

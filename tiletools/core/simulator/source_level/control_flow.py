@@ -15,6 +15,7 @@ import numpy as np
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Node
 from tiletools.core.ir.expressions import operands, operator_name, subexpressions
+from tiletools.core.ir.statements import in_sequence
 from tiletools.core.simulator.number_types import Array, NotModelled
 from tiletools.core.simulator.source_level.buffer_views import element_of
 from tiletools.core.simulator.source_level.elementwise import cast
@@ -40,7 +41,7 @@ _ESCAPES = {"continue_loop": CONTINUES, "break_loop": BREAKS, "loop_break": BREA
 
 @statement("SeqStmt")
 def _sequence(t: Translator, node: Node) -> Step:
-    steps = [t.step(each) for each in node.seq]
+    steps = [t.single_step(each) for each in in_sequence(node)]
 
     def run(frame: Frame) -> Array | None:
         left, rest = None, frame

@@ -68,4 +68,5 @@ def _device_assert(t: Translator, node: Node) -> Compute:
 
 @statement("AssertStmt")
 def _assert(t: Translator, node: Node) -> Compute:
-    return _asserting(t, node.condition, f"an assert fails: {''.join(each.value for each in node.message_parts)}")
+    parts = node.message_parts if hasattr(node, "message_parts") else [node.message]
+    return _asserting(t, node.condition, f"an assert fails: {''.join(each.value for each in parts)}")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from typing import cast
 
-from tiletools.core.compatibility.nodes import Node
+from tiletools.core.compatibility.nodes import Expr, Node
 from tiletools.core.ir.effects import READ, WRITE, Effect
-from tiletools.core.ir.expressions import operator_name
+from tiletools.core.ir.expressions import as_region, operator_name
 from tiletools.core.simulator.number_types import NotModelled
 from tiletools.core.simulator.source_level.buffer_views import BufferView
 from tiletools.core.simulator.source_level.frame import Frame
@@ -32,12 +33,9 @@ class TileRegion:
     """A box in a buffer. Its `long_axes` are those whose extent is not a written 1."""
 
     def __init__(self, t: Translator, node: Node, effect: Effect, *, atomic: bool = False) -> None:
-        if operator_name(node) == "region":
-            corner, _, *self.extents = node.args
-        elif type(node).__name__ == "BufferLoad":
-            corner, self.extents = node, [1] * len(node.indices)
-        else:
+        if operator_name(region := as_region(cast(Expr, node))) != "region":
             raise NotModelled("a tile operation on a bare pointer is not modelled")
+        corner, _, *self.extents = region.args
         if any(each.dtype.lanes > 1 for each in corner.indices) or len(self.extents) != len(corner.indices):
             raise NotModelled("a region whose corner is a vector is not modelled")
         self.view = BufferView(t, corner.buffer, corner.indices)

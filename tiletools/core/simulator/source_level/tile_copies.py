@@ -93,7 +93,7 @@ def _async_copy(t: Translator, node: Node) -> Compute:
 @intrinsic("ptx_cp_async")
 def _thread_async_copy(t: Translator, node: Node) -> Compute:
     target, source, site = pointer(t, node.args[0], WRITE), pointer(t, node.args[1], READ), t.site
-    count, in_bytes = required(node.args[2], "the size of cp.async"), node.op.name.startswith("tirx.")
+    count, in_bytes = required(node.args[2], "the size of cp.async"), node.op.name.startswith("tir")
     predicate = t.steer(node.args[3], "a branch") if len(node.args) > 3 else None
 
     def compute(frame: Frame) -> None:

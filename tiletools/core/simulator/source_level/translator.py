@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tiletools.core.compatibility.nodes import Buffer, Expr, Node, Stmt, Var
 from tiletools.core.ir.expressions import operator_name
-from tiletools.core.ir.statements import position_of
+from tiletools.core.ir.statements import holds_the_rest, position_of
 from tiletools.core.model.position import Position
 from tiletools.core.simulator.metering import OverBudget
 from tiletools.core.simulator.number_types import Array, NotModelled, NumberType, number_type
@@ -141,9 +141,12 @@ class Translator:
 
     def step(self, node: Stmt) -> Step:
         """The closure of a statement."""
+        is_sequence = type(node).__name__ == "SeqStmt" or holds_the_rest(node)
+        return _STATEMENTS["SeqStmt"](self, node) if is_sequence else self.single_step(node)
+
+    def single_step(self, node: Stmt) -> Step:
+        """That of one statement of a sequence."""
         kind, outer = type(node).__name__, self.site
-        if kind == "SeqStmt":
-            return _STATEMENTS[kind](self, node)
         self.site = site = self.new_site(position_of(node) or outer.position)
         self.parents.append(site.position)
         with self.watching() as usage:

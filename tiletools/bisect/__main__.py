@@ -1,0 +1,7 @@
+"""`python -m tiletools.bisect`."""
+
+import sys
+
+from tiletools.cli import main
+
+sys.exit(main(["bisect", *sys.argv[1:]]))
