@@ -9,8 +9,8 @@ from concurrent.futures import Executor, Future
 from dataclasses import replace
 from typing import Any
 
+from tiletools import bisect
 from tiletools.autodd import Behaviour, NothingToReduce, Options, Reducer, Reduction
-from tiletools.bisect import Attempt, find_history
 from tiletools.check import Checker, Column, Depth, Workaround, find_workarounds
 from tiletools.core.console import terminal
 from tiletools.core.cuda.installation import cuda_home
@@ -86,10 +86,12 @@ class Investigation:
             return findings
         request, failure = replace(self._request, arch=findings.own.arch, configs=1), findings.failure
         is_repeatable = failure and (failure.blame or not findings.own.ran)  # the other releases get no GPU
-        known = Attempt(findings.own.arch.name, failure) if is_repeatable else None
+        known = bisect.Attempt(findings.own.arch.name, failure) if is_repeatable else None
         try:
             with self._folder.making("other releases"):
-                history = find_history(request, self._tell, terminal.note, lowering=self._options.timeout, known=known)
+                history = bisect.find_history(
+                    request, self._tell, terminal.note, lowering=self._options.timeout, known=known
+                )
                 findings = replace(findings, history=history)
         except KeyboardInterrupt:
             findings = replace(findings, interrupted=True)

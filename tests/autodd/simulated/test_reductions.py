@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tiletools.autodd.judging.gpu import first_runs
 from tiletools.core.cuda.present import present_gpu
 
 HEAD = "import torch\nimport tilelang\nimport tilelang.language as T\n"
@@ -52,19 +53,20 @@ x = torch.randn(8, device="cuda")
 torch.testing.assert_close(tilelang.compile(clip, out_idx=[1])(x), reference(x))
 """
 
-pytestmark = pytest.mark.parametrize("is_confirmed", [False, pytest.param(True, marks=pytest.mark.gpu)])
 
-
-@pytest.fixture
-def reduced(tiletools, write, tmp_path, is_confirmed):
-    if present_gpu() and not is_confirmed:
+@pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.gpu)])
+def reduced(tiletools, write, tmp_path, request, monkeypatch):
+    if not (is_confirmed := request.param) and present_gpu():
         pytest.skip("a GPU would confirm it")
+    # Also where a GPU could be the judge, the simulator is.
+    monkeypatch.setattr(first_runs, "place_for", lambda dry, workers: workers)
 
-    def reduced(text, *flags):
+    def reduced(text, *flags, always_shows=True):
         done = tiletools("autodd", write(text), "-o", "small.py", "--json", *flags)
         assert done.returncode == 0, done.stderr
         result = json.loads(done.stdout)
-        assert (result["simulated"], result["confirmed"]) == (True, is_confirmed), result["notes"]
+        assert result["simulated"]
+        assert result["confirmed"] == is_confirmed or (is_confirmed and not always_shows), result["notes"]
         assert result["tokens_after"] <= 220
         return result, (tmp_path / "small.py").read_text()
 
@@ -85,6 +87,6 @@ def test_a_users_wrong_formula_is_kept(reduced):
 
 
 def test_an_illegal_access_keeps_its_index(reduced):
-    result, text = reduced(STRAY_INDEX, "--no-check")
+    result, text = reduced(STRAY_INDEX, "--no-check", always_shows=False)
     assert (result["failure"]["name"], result["failure"]["line"]) == ("out_of_bounds", 8)
     assert "Table[Ids" in text and "500000" in text and "T.exp" not in text

@@ -44,7 +44,7 @@ def observe_simulated(
 
 def lacks_source_level(run: Run[object]) -> bool:
     """Whether some kernel has run as PTX alone, so that nothing tells the compiler's faults from the author's."""
-    return any(each.is_covered for each in (run.ending.simulation or Simulation()).launches)
+    return any(each.is_covered and each.reason for each in (run.ending.simulation or Simulation()).launches)
 
 
 def _warm_up() -> None:

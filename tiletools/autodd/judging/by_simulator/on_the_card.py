@@ -30,6 +30,8 @@ def confirm_on_card(text: str, failure: Failure | None, args: Sequence[str], wor
     assert failure
     hangs, has_check = failure.name == Fault.DEADLOCK.value, not failure.blame or "assert" in text
     notes = ["it is a race, which a GPU may win: then it does not show there"] * (failure.name == Fault.RACE.value)
+    if failure.name == Fault.OUT_OF_BOUNDS.value and not has_check:
+        notes.append("a GPU notices it only if the address lies outside all of its allocations")
     if not (hangs or has_check or failure.name in _STOPPING):
         return False, [*notes, "it checks no value, so only the simulator shows its fault"]
     arch, is_pinned = failure.arch or "sm_80", re.search("arch[\"']: |-arch=", text)

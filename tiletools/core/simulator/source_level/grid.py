@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, cast
@@ -49,6 +50,8 @@ def launch_of(t: Translator, node: Node) -> Step:
         str(key): value for each in inner if type(each).__name__ == "SBlock" for key, value in each.annotations.items()
     }
     given = {each[0]: each[2] for each in map(_binding, (e for e in inner if type(e).__name__ == "AttrStmt")) if each}
+    opening = itertools.takewhile(bool, map(_binding, inner))  # an older frontend opens the threads with the grid
+    given |= {each[0]: each[2] for each in opening if each}
     threads: Any = (
         [given.get(f"threadIdx.{axis}", 1) for axis in "xyz"]
         if given

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tiletools.core.compatibility.nodes import Node
+from tiletools.core.compatibility.release import predates_tirx
 from tiletools.core.ir.effects import BOTH, READ, WRITE
 from tiletools.core.ir.expressions import operator_name
 from tiletools.core.simulator.number_types import Array, NotModelled, number_type, reinterpreted, widened
@@ -54,6 +55,8 @@ def _tile(frame: Frame, region: TileRegion, row: Lanewise | None) -> tuple[Frame
 class _Gemm:
     def __init__(self, t: Translator, node: Node) -> None:
         self._name, self._site, notes, args = operator_name(node), t.site, annotations_of(node), list(node.args)
+        if self._name.endswith("_sp") and predates_tirx():
+            raise NotModelled("this release's layout of a sparse GEMM's metadata is not modelled at the source level")
         self._sparse = TileRegion(t, args.pop(1), READ) if self._name.endswith("_sp") else None
         self._sparse_turned = self._sparse and required(args.pop(4), "`transpose_E`")
         self._a, self._b = (TileRegion(t, each, READ) for each in args[:2])
