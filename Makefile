@@ -3,7 +3,7 @@ BIN := .venv/bin
 # NVIDIA's wheels stand in for a CUDA toolkit where there is none.
 EXTRAS := dev,cluster$(shell command -v nvcc >/dev/null || test -x "$${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" || echo ,cuda)
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-gpu test-releases lint
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -22,6 +22,10 @@ lint: .venv/installed
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# The short suite on each supported release of TileLang. `make test` runs it on the oldest.
+test-releases: .venv/installed
+	ALL_RELEASES=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 tests/releases
 
 # The tests that need a GPU and the simulator's calibration, on whatever card is present.
 # It takes a PyTorch with CUDA, and compute-sanitizer.

@@ -40,18 +40,24 @@ class ReleaseSearch:
 
     def follow(self, start: int) -> tuple[int | None, int | None, int | None, int | None]:
         """The last good and the first bad release, and the last bad and the one that mends it."""
-        if not self.attempts[start].failure:
+        if works := not self.attempts[start].failure:
             self._narrow(lambda: self._round_the_latest_failure(start))
             if (start := max((each for each in self.having("fails") if each < start), default=-1)) < 0:
                 return None, None, None, None
             self.sought = self.attempts[start].failure
+            self._narrow(lambda: self._before(start) if self._before(start)[0] >= 0 else (0, 0))
         else:
             self.sought = self.attempts[start].failure
             self._narrow(lambda: self._before(start))
             self.visit([self._count - 1])
             self._narrow(lambda: self._after(start) if self._after(start)[1] < self._count else (0, 0))
         (good, first), (last, mended) = self._before(start), self._after(start)
-        return good if good >= 0 else None, first, last, mended if mended < self._count else None
+        return (
+            good if good >= 0 else None,
+            None if works and good < 0 else first,
+            last,
+            mended if mended < self._count else None,
+        )
 
     def _before(self, start: int) -> tuple[int, int]:
         good = max((each for each in self.having("ok") if each < start), default=-1)

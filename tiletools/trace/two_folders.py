@@ -24,7 +24,7 @@ def first_difference(one: Path, other: Path) -> tuple[str, str] | None:
     if before is None or after is None:
         return row.name, f"it fails on the {'older' if before is None else 'newer'} side alone"
     lines = [
-        f"{sign}{side[at].text}"[:160]
+        f"{sign}{side[at].text}"[:400]
         for hunk in real_hunks(before, after)
         for sign, side, places in (("-", lines_of(before), hunk.removed), ("+", lines_of(after), hunk.added))
         for at in places

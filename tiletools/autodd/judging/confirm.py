@@ -12,6 +12,7 @@ from tiletools.core.workers.guard.places import WriteRefused
 from tiletools.core.workers.runner import Limits, ServerProgram, Workers
 
 _START_SECONDS = 8  # allowed for importing TileLang
+_NO_CUDA = "AssertionError: Torch not compiled with CUDA"  # no check of the program's has failed then
 _UNTRACED = {"PYTHONUNBUFFERED": "1", "TL_LOWER_TRACE": "0", "TILELANG_PASS_DIFF": "0"}
 
 
@@ -41,7 +42,7 @@ class FreshPython:
         if outcome.value == fresh.REFUSED or (death and death.message.endswith(f"status {fresh.REFUSED}")):
             return False
         if goal.printed or failure is None:
-            return (goal.text or "") in output
+            return (goal.text or "") in output.replace(_NO_CUDA, "")
         ending = death.type if death else "exception" if outcome.value else None
         if failure.type in ("timeout", "memory"):
             return ending == failure.type or (failure.name == "MemoryError" and failure.name in output)

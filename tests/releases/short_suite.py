@@ -1,0 +1,119 @@
+"""Each tool once, on scripts that every supported release takes."""
+
+import json
+import os
+import re
+import runpy
+
+import pytest
+
+from tiletools.core.compatibility import ties
+from tiletools.core.compatibility.lazy_name import NOTHING, Tie
+from tiletools.core.compatibility.release import installed_version
+from tiletools.core.workers.runner import run_in_worker
+
+GEMM = """
+    import torch, tilelang, tilelang.language as T
+
+    @tilelang.jit(out_idx=[2])
+    def build(tile={tile}):
+        @T.prim_func
+        def gemm(A: T.Tensor((128, 128), "float16"), B: T.Tensor((128, 64), "float16"), C: T.Tensor((128,), "float32")):
+            with T.Kernel(T.ceildiv(128, tile), threads=128) as row:
+                a = T.alloc_shared((tile, 64), "float16")
+                b = T.alloc_shared((64, 64), "float16")
+                c = T.alloc_fragment((tile, 64), "float32")
+                sums = T.alloc_fragment((tile,), "float32")
+                first = row * tile
+                {clear}
+                for k in T.Pipelined(2, num_stages=2):
+                    T.copy(A[first, k * 64], a)
+                    T.copy(B[k * 64, 0], b)
+                    T.gemm(a, b, c)
+                T.reduce_sum(c, sums, dim=1)
+                T.copy(sums, C[first])
+        return gemm
+
+    a, b = torch.randn(128, 128, device="cuda").half(), torch.randn(128, 64, device="cuda").half()
+    torch.testing.assert_close(build()(a, b{view}), (a.float() @ b.float()).sum(1), atol=0.1, rtol=0.01)
+"""
+
+
+@pytest.fixture
+def gemm(write):
+    return lambda tile=64, clear="T.clear(c)", view="": write(GEMM.format(tile=tile, clear=clear, view=view))
+
+
+@pytest.fixture
+def ask(tiletools):
+    return lambda *words: json.loads(tiletools(*words, "--arch", "sm_90a", "--json").stdout)
+
+
+def test_it_is_that_release_and_every_row_resolves():
+    def missing():
+        rows = ((name, row) for name, row in vars(ties).items() if isinstance(row, Tie))
+        return [name for name, row in rows if not (row.optional or row._older == NOTHING or row.is_present())]
+
+    assert (installed_version("tilelang"), run_in_worker(missing).unwrap()) == (os.environ["EXPECTED_RELEASE"], [])
+
+
+def test_our_hooks_change_no_kernel(python, write, operators):
+    """Against a process that has none of them."""
+    builder = f"runpy.run_path({str(operators / 'decode_attention.py')!r})['build_merge'].get_tir(4, 128, 2)"
+    target = "with tilelang.tvm.target.Target({'kind': 'cuda', 'arch': 'sm_80'}) as target"
+    plain = python("-c", f"import runpy, tilelang\n{target}: print(tilelang.lower({builder}, target).kernel_source)")
+
+    def ours():
+        from tiletools.core.compiler.lowering import lower
+        from tiletools.core.compiler.spans import SpanKeeper
+        from tiletools.core.model.kernel import Boxed, Kernel
+
+        func = eval(builder, {"runpy": runpy})
+        return lower(Kernel("merge", Boxed(func), {"kind": "cuda", "arch": "sm_80"}), [SpanKeeper()]).cuda.text
+
+    assert run_in_worker(ours).unwrap().strip() in plain.stdout, plain.stderr
+
+
+def test_simulate(ask, gemm):
+    result = ask("simulate", gemm())
+    assert (result["verdict"], [each["level"] for each in result["launches"]]) == ("clean", ["source", "ptx"])
+
+
+def test_a_finding_has_its_lines(ask, gemm, line_of):
+    [finding] = ask("simulate", script := gemm(clear=""), "--level", "source")["findings"]
+    assert (finding["line"], finding["other_line"]) == (line_of(script, "T.gemm"), line_of(script, " c = "))
+
+
+def test_a_refused_launch(ask, gemm, line_of):
+    failure = ask("check", script := gemm(view=".float()"), "--no-run")["failure"]
+    assert (failure["name"], failure["line"]) == ("LaunchRefused", line_of(script, "assert_close"))
+
+
+def test_a_compile_error_has_its_line_and_is_reduced(ask, gemm, line_of):
+    result = ask("autodd", script := gemm(tile=24), "--no-check")
+    assert (result["failure"]["pass"], result["failure"]["line"]) == ("LayoutInference", line_of(script, "T.gemm"))
+    assert result["confirmed"] and result["tokens_after"] < 110
+
+
+def test_the_cuda_of_a_line(tiletools, gemm, line_of):
+    script = gemm()
+    shown = tiletools("trace", script, "--arch", "sm_90a", "--line", line_of(script, "T.gemm")).stdout
+    assert "LowerTileOp" in shown and "tl::wgmma_ss" in shown and "AllReduce" not in shown
+
+
+def test_compile_only_maps_its_cuda(tiletools, gemm, line_of):
+    before = tiletools("compile-only", script := gemm()).stdout.partition("tl::mma_sync")[0]
+    assert re.findall(r"#line (\d+)", before)[-1] == str(line_of(script, "T.gemm"))
+
+
+def test_analyze_and_layout(ask, gemm):
+    assert ask("analyze", gemm())["kernels"][0]["gemm_flops"] == 2 * 128 * 128 * 64
+    assert {each["name"] for each in ask("layout", gemm())["kernels"][0]["buffers"]} >= {"a", "b", "c", "sums"}
+
+
+def test_the_autotuner_stops_after_its_configs(ask, gemm):
+    script = gemm()
+    tuned = "@tilelang.autotune(configs=[{'tile': each} for each in (24, 64, 128)])\n@tilelang.jit"
+    script.write_text(script.read_text().replace("@tilelang.jit", tuned))
+    result = ask("compile-only", script, "--configs", "1")
+    assert (result["failure"], len(result["kernels"])) == (None, 1)
