@@ -84,6 +84,23 @@ def test_a_finding_has_its_lines(ask, gemm, line_of):
     assert (finding["line"], finding["other_line"]) == (line_of(script, "T.gemm"), line_of(script, " c = "))
 
 
+def test_a_layout_of_the_users_reaches_another_worker(ask, write):
+    script = write("""
+        import tilelang.language as T
+
+        @T.prim_func
+        def turn(X: T.Tensor((8, 32), "float32")):
+            with T.Kernel(1, threads=32):
+                padded, held = T.alloc_shared((8, 32), "float32"), T.alloc_fragment((8, 32), "float32")
+                T.annotate_layout({padded: T.Layout((8, 32), lambda i, j: i * 33 + j)})
+                T.annotate_layout({held: T.Fragment((8, 32), forward_fn=lambda i, j: (j, i))})
+                T.copy(X, padded)
+                T.copy(padded, held)
+                T.copy(held, X)
+    """)
+    assert ask("check", script, "--no-run")["failure"] is None
+
+
 def test_a_refused_launch(ask, gemm, line_of):
     failure = ask("check", script := gemm(view=".float()"), "--no-run")["failure"]
     assert (failure["name"], failure["line"]) == ("LaunchRefused", line_of(script, "assert_close"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from dataclasses import replace
 
 import jinja2
@@ -33,9 +34,11 @@ def bug_report(findings: Dossier, privacy: Privacy) -> str:
     def private(text: str) -> str:
         return printable(scrub(text))
 
+    # What is wrong with the author's own numbers says more than what is wrong with the smallest ones.
+    titled = failure if findings.blame == "compiler" else findings.failure or failure
     error = ": ".join(filter(None, (failure.name if failure.type == "exception" else "", failure.message)))
     return environment.get_template("report.md.j2").render(
-        title=private(_title(failure))[:120],
+        title=textwrap.shorten(private(_title(titled)), 120, placeholder=" ..."),
         place=private(place_of(replace(failure, arch=failure.arch if failure.stage is not Stage.FRONTEND else None))),
         line=failure.line if findings.reproduced and findings.reduction else None,
         error=private("\n".join(error.split("\n")[:_ERROR_LINES])),

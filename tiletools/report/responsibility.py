@@ -23,7 +23,7 @@ _TILES = "Tensor cores work on pieces of 16 rows, 8 columns and 32 bytes of dept
 _RULES = (
     (
         r"\b[MNK] must be divisible|micro_size_k|k_dim must",
-        f"A side of a GEMM's tile has a size that they cannot take. {_TILES}",
+        f"A side of a GEMM's tile has a size that does not fit. {_TILES}",
     ),
     (
         r"warp partition|warp_(row|col)_tiles|m_warp|n_warp|block_row_warps",

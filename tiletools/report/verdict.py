@@ -59,7 +59,7 @@ def arch_lines(findings: Dossier, *, with_lines: bool = True) -> Iterator[tuple[
     """Where the script fails, compiles and works, as labels and texts. `with_lines` names lines of the script."""
     archs, failure, script = findings.archs, findings.failure, findings.run.request.script.path
     failing = {name: each.failure for name, each in archs.items() if each.failure}
-    if same := [name for name, each in failing.items() if each.same_as(failure)]:
+    if same := [name for name, each in failing.items() if _looks_alike(each, failure)]:
         seen = {each.arch.name: f" (seen on the {each.seen_on})" for each in findings.columns if each.seen_on}
         how = " (simulated)" * bool(failure and failure.blame)
         yield "Fails on", ", ".join(each + seen.get(each, how) for each in same) if seen else ", ".join(same) + how
@@ -85,6 +85,11 @@ def arch_lines(findings: Dossier, *, with_lines: bool = True) -> Iterator[tuple[
     for column in findings.columns:
         if column.disagreement:
             yield "They disagree", f"for {column.arch}, {column.disagreement}"
+
+
+def _looks_alike(one: Failure, other: Failure | None) -> bool:
+    """The code for each arch may have its own copy of a check."""
+    return one.same_as(other) or (other is not None and (one.position, one.summary) == (other.position, other.summary))
 
 
 def release_lines(findings: Dossier) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import LayoutMap, PrimFunc, Span, Stmt
+from tiletools.core.compatibility.older.saved_layouts import load_ir
 from tiletools.core.compiler.spans import SpanKeeper
 from tiletools.core.cuda.source_map import Line, MappedText
 from tiletools.core.ir.statements import position_of
@@ -115,7 +116,7 @@ def _in_annotations(references: list[str], statements: list[Stmt]) -> dict[str, 
 def _in_metadata(func: PrimFunc) -> dict[str, Any]:
     """What each reference stands for, as the printer has it. This takes twice as long as printing."""
     literal = func.script(show_meta=True).partition(_METADATA_START)[2].partition('""")\n')[0]
-    loaded = ties.load_json(codecs.decode(literal, "unicode_escape")) if literal else {}
+    loaded = load_ir(codecs.decode(literal, "unicode_escape")) if literal else {}
     return {f'metadata["{kind}"][{index}]': each for kind in loaded for index, each in enumerate(loaded[kind])}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import PrimFunc
+from tiletools.core.compatibility.older.saved_layouts import load_ir
 from tiletools.core.model.arch import Arch
 from tiletools.core.model.position import Position
 
@@ -50,7 +51,7 @@ class Boxed:
     def get(self) -> Any:
         """The object. This imports TileLang, so call it in a worker."""
         if self._value is None:
-            self._value = ties.load_json(self._saved)
+            self._value = load_ir(self._saved)
         return self._value
 
     @property
