@@ -51,6 +51,8 @@ def main() -> None:
     parser.add_argument("--part", default="0/1")
     parser.add_argument("--json", type=argparse.FileType("a"), help="append each result to this file")
     parser.add_argument("--configs", default="16", help="passed on to both commands")
+    parser.add_argument("--budget", default="10", help="likewise")
+    parser.add_argument("--commands", nargs="+", default=["check", "report"])
     parser.add_argument("--patience", type=int, default=0, help="interrupt a command after so many seconds")
     args = parser.parse_args()
     cases = {CASES / each["file"]: each for each in json.loads((CASES / "cases.json").read_text())}
@@ -60,10 +62,16 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for script in scripts[first::step]:
         case, results = cases.get(script), {}
-        for command in ("check", "report"):
+        for command in args.commands:
             signal.alarm(args.patience)
             results[command] = result = ask(
-                command, script, "--configs", args.configs, *(("--arch", case["arch"]) if case else ())
+                command,
+                script,
+                "--configs",
+                args.configs,
+                "--budget",
+                args.budget,
+                *(("--arch", case["arch"]) if case else ()),
             )
             signal.alarm(0)
             judged = ("right: " if is_right(case, result["failure"]) else "WRONG: ") if case else ""

@@ -51,7 +51,7 @@ class Boxed:
     def get(self) -> Any:
         """The object. This imports TileLang, so call it in a worker."""
         if self._value is None:
-            self._value = load_ir(self._saved)
+            self._value = load_ir(self._saved or "")
         return self._value
 
     @property

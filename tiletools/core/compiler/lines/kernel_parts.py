@@ -9,6 +9,7 @@ from typing import Any
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Node, PrimFunc, Stmt
+from tiletools.core.compatibility.release import predates_tirx
 from tiletools.core.compatibility.ties import tirx
 from tiletools.core.ir.effects import buffers_used, uses
 from tiletools.core.ir.expressions import operator_name, subexpressions
@@ -17,6 +18,7 @@ from tiletools.core.ir.statements import (
     Statement,
     buffers_of,
     children,
+    holds_the_rest,
     is_launch,
     position_of,
     span_of,
@@ -181,11 +183,17 @@ class Parts:
 
         nothing, unchanged = tirx.Evaluate(0), {each.node for each in self._statements}
 
+        unbound = {node.var for node in changes if holds_the_rest(node)}
+
         def replaced(node: Node) -> Stmt | None:
-            return (nothing if changes[node] is None else changes[node]) if node in changes else None
+            if node not in changes or holds_the_rest(node):
+                return None
+            return nothing if changes[node] is None else changes[node]
 
         def tidied(node: Node) -> Stmt | None:
             kind = _kind(node)
+            if kind == "Bind" and holds_the_rest(node):
+                return node.body if node.var in unbound or _is_nothing(node.body) else None
             if kind in ("SeqStmt", "Bind"):  # TVM has made a sequence of one into that statement
                 rest = [each for each in getattr(node, "seq", ()) if not (each in changes or _is_nothing(each))]
                 while rest and _kind(rest[-1]) == "Bind":
@@ -199,7 +207,7 @@ class Parts:
                 return nothing
             return _unscheduled(node) if kind == "For" and not schedules else None
 
-        kinds = ("SeqStmt", "SBlock", "SBlockRealize", *_ENCLOSURES, *_OPERATIONS)
+        kinds = ("SeqStmt", "SBlock", "SBlockRealize", *_ENCLOSURES, *_OPERATIONS, *["Bind"] * predates_tirx())
         return ties.ir_transform(self._func.body, replaced, tidied, [f"tirx.{kind}" for kind in kinds])
 
 
@@ -223,7 +231,7 @@ def _way_to(operation: Statement) -> Iterator[Stmt]:
     path = [*operation.parents, operation.node]
     block = max((depth for depth, node in enumerate(path) if _kind(node) == "SBlock"), default=0)
     for parent, child in zip(path[block:], path[block + 1 :], strict=False):
-        if _kind(parent) in _ENCLOSURES:
+        if _kind(parent) in (*_ENCLOSURES, "Bind"):
             yield parent
         elif _kind(parent) == "SeqStmt":
             for sibling in parent.seq:
