@@ -13,13 +13,14 @@ from tiletools.core.workers.runner import run_in_worker
 
 ROWS = {name: row for name, row in vars(ties).items() if isinstance(row, Tie)}
 ONLY_WITH_CUDA = {"current_device_index", "current_raw_stream"}
+ONLY_IN_OLDER_RELEASES = {"tir", "default_host"}
 
 
 def test_every_row_resolves():
     def missing():
-        return {name for name, row in ROWS.items() if not row.is_present()}
+        return {name for name, row in ROWS.items() if row.is_older or not row.is_present()}
 
-    assert run_in_worker(missing).unwrap() <= ONLY_WITH_CUDA
+    assert run_in_worker(missing).unwrap() <= ONLY_WITH_CUDA | ONLY_IN_OLDER_RELEASES
 
 
 def test_every_folder_and_copy_exists():

@@ -44,7 +44,15 @@ def refusal(kernel: Kernel, lowered: Lowered, launch: Launch) -> Failure | None:
         try:
             _check_call(kernel, launch)
             attempt()
-        except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError, OverflowError) as error:
+        except (
+            RuntimeError,
+            ValueError,
+            TypeError,
+            AttributeError,
+            AssertionError,
+            OverflowError,
+            SystemError,
+        ) as error:
             if not launch.unreal_sizes or "dtype mismatch" in str(error):
                 failure = refused(kernel, launch.position, error)
                 return replace(failure, message="\n".join([failure.message, *_given(failure.message, launch)]))
