@@ -10,7 +10,7 @@ from tiletools.cli import COMMANDS
 from tiletools.core.compatibility import release
 from tiletools.core.errors import ToolError
 
-ON_A_CPU = sorted(set(COMMANDS) - {"timeline"})
+ON_A_CPU = sorted(set(COMMANDS) - {"timeline", "bisect"})  # that one would try every release
 
 WORKS = """
 import tilelang
@@ -127,7 +127,5 @@ def test_a_function_names_the_tilelang_that_it_needs(python, tmp_path, call):
 
 def test_an_older_tilelang_is_named(monkeypatch):
     monkeypatch.setattr(release.metadata, "version", lambda _: "0.1.7.post1")
-    with pytest.raises(
-        ToolError, match=r"needs TileLang 0\.1\.16 or later .* but TileLang 0\.1\.7\.post1 is installed"
-    ):
+    with pytest.raises(ToolError, match=r"needs TileLang 0\.1\.9 or later .* but TileLang 0\.1\.7\.post1 is installed"):
         release.require_tilelang.__wrapped__()

@@ -29,7 +29,7 @@ def test_windows_is_told_to_use_wsl(python, words):
 
 def test_a_tilelang_without_cuda_is_no_fault_of_the_kernel(operators):
     def as_on_macos(session):
-        del sys.modules["tilelang.cuda._ffi_api"].AnnotateDeviceBoundTmaCopies
+        sys.modules["tvm_ffi"].remove_global_func("tl.cuda.transform.InjectFenceProxy")
 
     with pytest.raises(ToolError, match=r"^this build of TileLang cannot generate CUDA"):
         run_script(

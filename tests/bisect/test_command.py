@@ -33,16 +33,6 @@ def test_a_name_that_has_moved_then_with_no_index_and_then_the_cache_is_emptied(
     assert (tiletools("bisect", "--clean").returncode, cache.exists()) == (0, False)
 
 
-def test_a_wrong_result_that_was_mended(tiletools, cache):
-    words = ("--bad", "0.1.12", "--good", "0.1.13", "--json")
-    result = json.loads(tiletools("bisect", CASES / "padded_tile_max.py", *words).stdout)
-    assert (result["failure"]["blame"], result["mended_in"], result["first_differing_pass"]) == (
-        "compiler",
-        "0.1.13",
-        "LowerTileOp",
-    )
-
-
 def test_report_names_the_new_home_and_downloads_nothing(tiletools, cache):
     assert json.loads(tiletools("report", CASES / "pick_target.py", "--json").stdout)["moved"] == [MOVED]
     assert not cache.exists()

@@ -44,7 +44,7 @@ def _work(args: argparse.Namespace) -> Result:
     from tiletools.bisect.release_cache import cache_folder, empty_cache
 
     if args.clean == bool(args.script):
-        raise UsageError("give either a script or --clean")
+        raise UsageError("give either a script or --clean (see tiletools bisect --help)")
     if args.clean:
         freed = empty_cache()
         return Result({"freed_bytes": freed}, lambda: print(f"Removed {freed / 1e6:.0f} MB from {cache_folder()}"))

@@ -21,6 +21,7 @@ from packaging.version import InvalidVersion, Version
 
 from tiletools.bisect.package_index import install_into, published_wheels
 from tiletools.core.compatibility.release import OLDEST, hidden_requirements, installed_version
+from tiletools.core.compatibility.ties import FOLDER_VARIABLES
 from tiletools.core.errors import UsageError
 
 _FORMAT = 1
@@ -60,7 +61,9 @@ class Edition:
             _fetch(self, folder)
         if not os.path.isdir(self.path):
             _link_z3(folder)
-        return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+        own = {name: value for name, value in os.environ.items() if name not in FOLDER_VARIABLES}
+        paths = [each for each in own.get("PYTHONPATH", "").split(os.pathsep) if each and "3rdparty/tvm" not in each]
+        return {**own, "PYTHONPATH": os.pathsep.join([str(folder), *paths])}
 
 
 def cache_folder() -> Path:

@@ -9,6 +9,7 @@ import libcst as cst
 
 from tiletools.autodd.source import dialect
 from tiletools.autodd.source.program import Edit, Program
+from tiletools.core.model.syntax import literal_value
 
 _ROUND = (1, 2, 32, 128, 1024, 8192, 65536)
 
@@ -17,8 +18,8 @@ def shrink_numbers(program: Program) -> Iterator[Edit]:
     """Shrink all numbers by one factor, then those that are equal together, then each alone."""
     equal = defaultdict(list)
     for node in program.find(cst.Integer):
-        if node.evaluated_value > 1:
-            equal[node.evaluated_value].append(node)
+        if literal_value(node.value) > 1:
+            equal[literal_value(node.value)].append(node)
     for value, nodes in sorted(equal.items(), reverse=True):
         for smaller in sorted(each for each in {*_ROUND, value // (value & -value), value // 2} if each < value):
             yield tuple(program.replace(node, str(smaller)) for node in nodes)
@@ -34,7 +35,7 @@ def shrink_equal_numbers(program: Program) -> Iterator[Edit]:
     """Shrink the numbers that are equal together, in a few large steps."""
     equal = defaultdict(list)
     for node in program.find(cst.Integer):
-        equal[node.evaluated_value].append(node)
+        equal[literal_value(node.value)].append(node)
     for value, nodes in sorted(equal.items(), reverse=True):
         for smaller in (each for each in (1, 4, 128) if each <= value // 4):
             yield tuple(program.replace(node, str(smaller)) for node in nodes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 from collections.abc import Sequence
@@ -25,12 +24,7 @@ def assume_extras() -> None:
 
 def cuda_codegen_available() -> bool:
     """Whether the installed TileLang can generate CUDA. Its wheels for macOS cannot."""
-    return bool(_passes_of_cuda())
-
-
-@functools.cache
-def _passes_of_cuda() -> list[str]:
-    return [each for each in ties.list_global_func_names() if each.endswith(".InjectFenceProxy")]
+    return any(ties.get_global_func(each, allow_missing=True) is not None for each in ties.A_PASS_OF_CUDA)
 
 
 def pass_config_names() -> list[str]:

@@ -231,3 +231,9 @@ COMPARING_FILES = ("/torch/testing/", "/numpy/testing/", "/tilelang/utils/tensor
 # The global functions through which the code generators call Python
 COMPILE_CALLBACK = "tilelang_callback_cuda_compile"
 POSTPROCESSING_CALLBACK = "tilelang_callback_{}_postproc"  # with a kind of source, such as `cuda`
+
+# A pass that only a build with CUDA has, under its names in the supported releases
+A_PASS_OF_CUDA = ("tl.cuda.transform.InjectFenceProxy", "tl.transform.InjectFenceProxy")
+
+# The variables that TileLang sets to its own folders when it is imported
+FOLDER_VARIABLES = ("TVM_LIBRARY_PATH", "TVM_IMPORT_PYTHON_PATH", "TL_CUTLASS_PATH", "TL_TEMPLATE_PATH")

@@ -98,3 +98,8 @@ def calls_of(called: ast.FunctionDef | None, position: Position) -> list[Positio
     calls = (node for node in (ast.walk(function) if function and called else ()) if isinstance(node, ast.Call))
     lines = (call.lineno for call in calls if called and ast.unparse(call.func).rpartition(".")[2] == called.name)
     return [Position(position.file, line) for line in sorted(lines)]
+
+
+def literal_value(text: str) -> Any:
+    """`ast.literal_eval` for any thread. libcst's `evaluated_value` is not."""
+    return ast.literal_eval(parse_python(text, mode="eval"))

@@ -10,6 +10,7 @@ import libcst as cst
 from tiletools.autodd import dialect
 from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.core.model.failure import Stage
+from tiletools.core.model.syntax import literal_value
 from tiletools.fixes.constant_origins import OriginFinder, WrittenInteger
 from tiletools.fixes.scene import Proposal, Scene
 
@@ -69,7 +70,7 @@ def _knobs(scene: Scene) -> dict[tuple[str, str, int], tuple[list[WrittenInteger
     sizes = {each.node for shape in shapes for each in origins(shape)}
     for role, argument, is_suspect in _uses(scene):
         for each in (each for each in origins(argument.value) if each.node not in sizes) if argument else ():
-            key, alike = (role, each.name, each.node.evaluated_value), [each]
+            key, alike = (role, each.name, literal_value(each.node.value)), [each]
             if role == "tile" and not each.name:  # it is written out, and so again in the loops and the indices
                 alike = [each._replace(node=node) for node in _equal(scene, each.node) if node not in sizes]
             known, was_suspect = found.get(key, ([], False))

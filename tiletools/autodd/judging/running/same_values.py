@@ -20,7 +20,7 @@ from tiletools.autodd.source.program import Edit, Program
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.request import Mode, Request
-from tiletools.core.model.syntax import head, parse_python, statements_at
+from tiletools.core.model.syntax import head, literal_value, parse_python, statements_at
 from tiletools.core.run import run_script
 
 _SMALLEST_SIZE = 16
@@ -88,7 +88,7 @@ def shrinking(sizes: Collection[int]) -> Rewrite:
     def shrink_sizes(program: Program) -> Iterator[Edit]:
         equal = collections.defaultdict(list)
         for node in program.find(cst.Integer):
-            equal[node.evaluated_value].append(node)
+            equal[literal_value(node.value)].append(node)
         for size in sorted(equal.keys() & sizes, reverse=True):
             # A tile that divides the size must go on dividing it, or a part of the output is left out.
             tiles = [each for each in equal.keys() - sizes if each and size % each == 0]
