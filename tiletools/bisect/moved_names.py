@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tiletools.core.compatibility.release import package_folder
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.script import source_line
 
@@ -31,8 +31,7 @@ class MovedName:
 def find_moved_names(failure: Failure, folder: Path | None = None) -> tuple[MovedName, ...]:
     """For a failure under the release in a folder, or under the installed one."""
     found = next(filter(None, (re.search(each, failure.message) for each in _MISSING)), None)
-    spec = importlib.util.find_spec("tilelang")
-    package = folder / "tilelang" if folder else Path(spec.origin).parent if spec and spec.origin else None
+    package = folder / "tilelang" if folder else package_folder()
     if not (found and package):
         return ()
     module, files = (

@@ -98,12 +98,7 @@ class FixJudge:
         text = "it simulates clean" + f", on {ran:,} of its {blocks:,} blocks against the source level" * (ran < blocks)
         if simulation.checks_passed:
             return f"{text}, and the script's checks pass"
-        if (
-            self.failure.blame
-            and self.failure.type == "mismatch"
-            and simulation.gaps
-            and self.failure.blame == "author"
-        ):
+        if self.failure.type == "mismatch" and simulation.gaps and self.failure.blame == "author":
             return None
         has_checks = simulated.run.ending.passed_over or simulation.gaps
         return f"{text}; " + (

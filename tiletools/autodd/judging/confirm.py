@@ -11,6 +11,7 @@ from tiletools.autodd.judging.goal import Goal
 from tiletools.core.workers.guard.places import WriteRefused
 from tiletools.core.workers.runner import Limits, ServerProgram, Workers
 
+HANG_SECONDS = 15  # for a program that is to hang on a GPU; long enough for nvcc, too
 _START_SECONDS = 8  # allowed for importing TileLang
 _NO_CUDA = "AssertionError: Torch not compiled with CUDA"  # no check of the program's has failed then
 _UNTRACED = {"PYTHONUNBUFFERED": "1", "TL_LOWER_TRACE": "0", "TILELANG_PASS_DIFF": "0"}

@@ -24,11 +24,16 @@ def installed_version(package: str) -> str:
         return "not installed"
 
 
+def package_folder() -> Path | None:
+    """Where TileLang is, without importing it; None if it is not installed."""
+    spec = importlib.util.find_spec("tilelang")
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
 @functools.cache
 def predates_tirx() -> bool:
     """Whether the installed release has the older TVM. This imports nothing."""
-    spec = importlib.util.find_spec("tilelang")
-    package = Path(spec.origin).parent if spec and spec.origin else None
+    package = package_folder()
     homes = [each / "3rdparty/tvm/python/tvm" for each in (package, package.parent)] if package else []
     return any(each.is_dir() and not (each / "tirx").is_dir() for each in homes)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import itertools
 import os
 import re
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from tiletools.core.compatibility.release import package_folder
 from tiletools.core.cuda.installation import MissingTool, cuda_home, find_program
 from tiletools.core.cuda.nvcc_errors import Step, read_error, without_folder
 from tiletools.core.cuda.nvrtc import Nvrtc
@@ -166,10 +166,8 @@ def _source_flags(pass_configs: Mapping[str, Any]) -> list[str]:
 
 
 def _include_folders() -> list[Path]:
-    spec = importlib.util.find_spec("tilelang")
-    if spec is None or spec.origin is None:
+    if (package := package_folder()) is None:
         raise ToolError("TileLang is not installed: `pip install tilelang`")
-    package = Path(spec.origin).parent
     root = package if (package / "3rdparty").is_dir() else package.parent  # the second is a source checkout
     folders = [
         Path(os.environ.get("TL_TEMPLATE_PATH") or root / "src"),

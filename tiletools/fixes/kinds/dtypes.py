@@ -44,20 +44,9 @@ def cast_operands(scene: Scene) -> Iterator[Proposal]:
     program = scene.program
     for first, second, _ in _products(scene) if scene.failure.stage is not Stage.RUN else ():
         if first and second and (a := program.code(first.value)) != (b := program.code(second.value)):
-            yield scene.proposal(
-                f"cast the first operand to {b}",
-                [program.replace(first.value, b)],
-                _rank(scene),
-                "cast",
-                is_a_guess=True,
-            )
-            yield scene.proposal(
-                f"cast the second operand to {a}",
-                [program.replace(second.value, a)],
-                _rank(scene),
-                "cast",
-                is_a_guess=True,
-            )
+            for which, operand, dtype in (("first", first, b), ("second", second, a)):
+                title, patch = f"cast the {which} operand to {dtype}", program.replace(operand.value, dtype)
+                yield scene.proposal(title, [patch], _rank(scene), "cast", is_a_guess=True)
         elif first and second and _rank(scene) < 1:
             patches = [program.replace(each.value, '"float16"') for each in dict.fromkeys((first, second))]
             yield scene.proposal("cast both operands to float16", patches, 1, "cast", is_a_guess=True)

@@ -80,8 +80,8 @@ def _first_alike(scene: Scene, statement: cst.CSTNode) -> cst.CSTNode:
 def arrivals(scene: Scene) -> Iterator[Proposal]:
     """For a deadlock: the count that the barrier does get, or an arrival at the end of the loops that make none."""
     program = scene.program
-    found = re.search(r"for (\w+)\[\d+\], which has (\d+) of its (\d+) arrivals", scene.failure.message)
-    for name, has, wanted in re.findall(found.re, scene.failure.message) if found and scene.is_about_values else ():
+    counts = re.findall(r"for (\w+)\[\d+\], which has (\d+) of its (\d+) arrivals", scene.failure.message)
+    for name, has, wanted in counts if scene.is_about_values else ():
         if (allocation := scene.allocation(name)) and has != "0":
             numbers = [each for each in program.find(cst.Integer, allocation) if each.value == wanted]
             yield scene.proposal(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from tiletools.autodd.judging.confirm import shows_with_gpu
+from tiletools.autodd.judging.confirm import HANG_SECONDS, shows_with_gpu
 from tiletools.autodd.judging.goal import Goal
 from tiletools.check import gpu_for
 from tiletools.core.model.failure import Failure, Stage
@@ -13,7 +13,6 @@ from tiletools.core.model.finding import Fault
 from tiletools.core.workers.runner import Limits, Runner
 
 _TARGET = re.compile(r", target=(\{'kind': 'cuda', 'arch': '\w+'\}|'cuda -arch=\w+')")
-_HANG_SECONDS = 15  # long enough for nvcc, too
 _STOPPING = (Fault.OUT_OF_BOUNDS.value, Fault.MISALIGNED.value, Fault.ASSERTION.value)
 
 
@@ -43,7 +42,7 @@ def confirm_on_card(text: str, failure: Failure | None, args: Sequence[str], wor
     else:
         words = "CUDA error" if failure.name in _STOPPING and not has_check else "AssertionError"
         goal = Goal(None, words, printed=True) if failure.blame else Goal(failure)
-    place, limits = workers.on(gpu) if gpu else workers, Limits(_HANG_SECONDS if hangs else 120)
+    place, limits = workers.on(gpu) if gpu else workers, Limits(HANG_SECONDS if hangs else 120)
     if place.run(shows_with_gpu, "reproducer.py", text, goal, limits, args).value:
         return True, notes
     return False, [*notes, f"it does not fail {f'on the {gpu.name}' if gpu else 'in a fresh interpreter'}"]

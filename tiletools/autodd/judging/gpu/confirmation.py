@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tiletools.autodd.judging.confirm import shows_with_gpu
+from tiletools.autodd.judging.confirm import HANG_SECONDS, shows_with_gpu
 from tiletools.autodd.judging.goal import Goal
 from tiletools.autodd.judging.running.script_judge import ScriptJudge
 from tiletools.core.capture.sanitizer import TOOLS
@@ -14,8 +14,6 @@ from tiletools.core.model.failure import DEVICE_FAULT
 from tiletools.core.model.request import Request
 from tiletools.core.workers.guard.places import WriteRefused
 from tiletools.core.workers.runner import Limits
-
-_HANG_SECONDS = 15  # long enough for nvcc, too
 
 
 def shows_on_gpu(judge: ScriptJudge, name: str, text: str, goal: Goal, args: Sequence[str] = ()) -> bool:
@@ -26,7 +24,7 @@ def shows_on_gpu(judge: ScriptJudge, name: str, text: str, goal: Goal, args: Seq
         with contextlib.suppress(WriteRefused):
             return failure.same_as(judge.failure_of(Request(script)))
         return False
-    limits = Limits(_HANG_SECONDS if failure and failure.type == "timeout" else (judge.limits.seconds or 0) + 60)
+    limits = Limits(HANG_SECONDS if failure and failure.type == "timeout" else (judge.limits.seconds or 0) + 60)
     # Where a stray address lands is a matter of chance, and with it the words of the driver's error.
     tries = judge.repeats + bool(failure and failure.name == DEVICE_FAULT)
     return any(judge.workers.run(shows_with_gpu, name, text, goal, limits, args).value for _ in range(tries))

@@ -12,6 +12,7 @@ import torch
 from tiletools.core.ir.statements import parameter_names
 from tiletools.core.model.kernel import Definition, Kernel
 from tiletools.core.model.position import Position
+from tiletools.core.model.syntax import parse_python
 from tiletools.core.simulator.python_text import NoOpinion, interpret_definition
 
 KEPT_INPUTS = 1 << 24  # bytes
@@ -51,7 +52,7 @@ def lost_assignment(definition: Definition | None) -> Position | None:
         return None
     function = inspect.unwrap(definition.function)
     lines, first = inspect.getsourcelines(function)
-    tree = ast.parse("if 1:\n" * lines[0][0].isspace() + "".join(lines))
+    tree = parse_python("if 1:\n" * lines[0][0].isspace() + "".join(lines))
     assignments = [each for each in ast.walk(tree) if isinstance(each, ast.Assign | ast.AugAssign)]
     variables = {
         ast.unparse(e.targets[0]) for e in assignments if isinstance(e, ast.Assign) and "alloc_" in ast.unparse(e.value)
