@@ -42,3 +42,12 @@ def test_an_error_in_the_scripts_own_c(write):
     script = write('T.call_extern("float32", "halve", x[0])')
     failure = Failure(Stage.NVCC, "exception", "", 'error: identifier "halve" is undefined', str(script), 1)
     assert responsibility_for(failure).party == "author"
+
+
+@pytest.mark.parametrize(("line", "party"), [(2, "author"), (4, "compiler")])
+def test_an_error_in_a_text_of_c_that_nvcc_quotes_in_other_words(write, line, party):
+    script = write(
+        'SRC = """\n__device__ float twice(float v) { return 2 * vv; }\n"""\nnew = T.alloc_local(8, "float32")'
+    )
+    message = 'error: identifier "vv" is undefined\n  __attribute__((device)) float twice(float v) { return 2 * vv; }'
+    assert responsibility_for(Failure(Stage.NVCC, "exception", "", message, str(script), line)).party == party

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from typing import Literal, NamedTuple
 
 from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.core.compiler.refusals import LAUNCH_REFUSED
 from tiletools.core.model.failure import Failure, Stage
+from tiletools.core.model.position import Position
 from tiletools.core.model.script import source_line
+from tiletools.core.model.syntax import read_tree
 
 
 class Responsibility(NamedTuple):
@@ -99,9 +102,23 @@ def _of_an_error(failure: Failure) -> Responsibility:
     if failure.stage is Stage.NVCC:
         line = source_line(failure.position)
         quoted = [each.strip() for each in failure.message.split("\n")[1:2] if len(each.strip()) > 3]
-        if _OWN_C.search(line) or any(each in line for each in quoted if "T." not in line):
+        if (
+            _OWN_C.search(line)
+            or _is_in_a_text_of_c(failure.position)
+            or any(each in line for each in quoted if "T." not in line)
+        ):
             return Responsibility("author", "The error is in C code that the script supplies or calls.")
         return Responsibility("compiler", "nvcc refuses CUDA that TileLang has generated.")
     return Responsibility(
         "compiler", "One of the compiler's own assumptions does not hold; the message states no rule for kernels."
+    )
+
+
+def _is_in_a_text_of_c(position: Position | None) -> bool:
+    """nvcc quotes a line with its macros expanded, so its words need not be the script's."""
+    if position is None:
+        return False
+    texts = (each for each in ast.walk(read_tree(position.file)) if isinstance(each, ast.Constant))
+    return any(
+        each.lineno <= position.line <= (each.end_lineno or 0) and re.search("[;{]", str(each.value)) for each in texts
     )
