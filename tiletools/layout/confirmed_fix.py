@@ -11,8 +11,8 @@ from tiletools.core.model.arch import known_arch
 from tiletools.core.model.kernel import Boxed, Kernel
 from tiletools.core.workers.runner import Limits, run_in_worker
 from tiletools.layout.accesses import SharedUse, find_accesses
+from tiletools.layout.given_layouts import with_layouts
 from tiletools.layout.inferred import allocations, extents
-from tiletools.layout.ir_changes import with_layouts
 from tiletools.layout.remedies import Remedy
 from tiletools.layout.snapshots import Snapshots
 

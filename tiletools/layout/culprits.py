@@ -6,13 +6,15 @@ The compiler's messages name few buffers and no lines, and its reasoning is not 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Buffer, Module, Stmt
 from tiletools.core.compiler.diagnose import diagnose
+from tiletools.core.compiler.lines.kernel_parts import Parts
+from tiletools.core.compiler.lines.line_search import fewest_that_fail
 from tiletools.core.ir.effects import WRITE, uses_within
 from tiletools.core.ir.expressions import operator_name
 from tiletools.core.ir.statements import OPERATIONS, position_of, walk
@@ -22,11 +24,10 @@ from tiletools.core.model.position import Position
 from tiletools.core.model.syntax import read_tree
 from tiletools.layout.agreement import agree
 from tiletools.layout.arrays import LayoutArrays, evaluate_layout
+from tiletools.layout.given_layouts import with_layouts
 from tiletools.layout.inferred import allocations, has_layout_scope, layout_map, parallel_nest
-from tiletools.layout.ir_changes import with_layouts, without
 from tiletools.layout.snapshots import INFERENCE, TILE_LOWERING
 
-MAX_ATTEMPTS = 80
 _PASSES = (INFERENCE, "ReducerPlanAndMaterialize", TILE_LOWERING)
 
 
@@ -62,6 +63,7 @@ class InferenceTrials:
 
     def __init__(self, kernel: Kernel, module: Module, failure: Failure) -> None:
         self._kernel, self._module, self.failure = kernel, module, failure
+        self._parts = {name: Parts(func) for name, func in module.functions.items()}
         self.operations = find_operations(module)
         self.allocations = list(allocations(module))
 
@@ -69,7 +71,12 @@ class InferenceTrials:
         """A few operations that, by themselves, fail as the whole kernel does."""
         if self.failure.pass_name not in _PASSES or not self._fails(self.operations):
             return [each for each in self.operations if each.position == self.failure.position]
-        return narrow(self.operations, self._fails)
+        places = list(dict.fromkeys(each.position or each for each in self.operations))  # a pipeline makes copies
+
+        def at(kept: list[int]) -> list[LayoutOperation]:
+            return [each for each in self.operations if places.index(each.position or each) in kept]
+
+        return at(fewest_that_fail(len(places), lambda kept: self._fails(at(kept))))
 
     def annotates(self, buffer: Buffer, arrays: LayoutArrays | None = None) -> bool:
         """Whether the user's `T.annotate_layout` gives a buffer this layout, or any."""
@@ -95,7 +102,9 @@ class InferenceTrials:
 
     def _run(self, kept: Sequence[LayoutOperation], passes: Sequence[str], ignoring: Buffer | None = None) -> Any:
         """The module after the passes, or their failure. The annotation of the buffer `ignoring` is left out."""
-        module = without(self._module, {each.node for each in self.operations if each not in kept})
+        dropped = {each.node for each in self.operations if each not in kept}
+        functions = {name: parts.without(dropped) for name, parts in self._parts.items()}
+        module = ties.IRModule(functions, attrs=self._module.attrs)
         module = module if ignoring is None else with_layouts(module, {ignoring.data: None})
         context = ties.PassContext(opt_level=3, config=dict(self._kernel.pass_configs))
         steps = [getattr(ties.transforms, name)() for name in passes]
@@ -135,24 +144,3 @@ def find_operations(module: Module) -> list[LayoutOperation]:
             buffers = tuple(dict.fromkeys(filter(has_layout_scope, used)))
             operations += [LayoutOperation(node, statement.position, buffers)] * bool(buffers)
     return operations
-
-
-def narrow(
-    operations: Sequence[LayoutOperation], fails: Callable[[list[LayoutOperation]], bool]
-) -> list[LayoutOperation]:
-    """A small part of the operations with which `fails` still holds. Copies that a pipeline made go together."""
-    places = list(dict.fromkeys(operation.position or operation for operation in operations))
-
-    def at(kept: Sequence[object]) -> list[LayoutOperation]:
-        return [operation for operation in operations if (operation.position or operation) in kept]
-
-    size, attempts = max(1, len(places) // 4), 0
-    while size:
-        # From the end: what comes after the failing statement is seldom needed.
-        for stop in range(len(places), 0, -size):
-            rest = places[: max(stop - size, 0)] + places[stop:]
-            attempts += 1
-            if rest and attempts <= MAX_ATTEMPTS and fails(at(rest)):
-                places = rest
-        size //= 2
-    return at(places)

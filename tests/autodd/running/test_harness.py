@@ -1,8 +1,8 @@
 """The inputs that a reproducer makes for its kernel."""
 
 from tiletools.autodd.judging.running.hooks import with_kernel_of
-from tiletools.autodd.judging.running.samples import Sample, Spread
-from tiletools.core.model.kernel import Argument, Launch
+from tiletools.autodd.judging.running.samples import Sample
+from tiletools.core.model.kernel import Argument, Launch, Spread
 from tiletools.core.model.request import Request
 from tiletools.core.model.script import load_script
 from tiletools.core.workers.runner import Limits, shared_workers
@@ -31,16 +31,16 @@ SPREADS = {
 }
 
 
-def program(write, filled):
-    sample = Sample(Launch("f", 0, ARGUMENTS, {"n": 6}, None), SPREADS, KERNEL)
+def program(write, filled, text=KERNEL):
+    sample = Sample(Launch("f", 0, ARGUMENTS, {"n": 6}, None), SPREADS, text)
 
     def written(session):
         from tiletools.autodd.judging.running.harness import Harness
 
-        harness = Harness(KERNEL, session.kernels[0], sample, filled)
+        harness = Harness(text, session.kernels[0], sample, filled)
         return harness.program([harness.launch()])
 
-    return with_kernel_of(KERNEL, written, Request(load_script(write(KERNEL))), Limits(60), shared_workers())
+    return with_kernel_of(text, written, Request(load_script(write(text))), Limits(60), shared_workers())
 
 
 def test_inputs_are_like_those_of_the_recorded_launch(write):
@@ -58,3 +58,8 @@ def test_inputs_are_like_those_of_the_recorded_launch(write):
 
 def test_a_tensor_can_be_filled_with_one_index(write):
     assert "Ids = torch.full((3,), 900).int().cuda()" in program(write, {"Ids": 900})
+
+
+def test_a_tensor_has_the_strides_that_the_kernel_declares(write):
+    strided = KERNEL.replace("T.Tensor((n, 8), 'float16')", "T.StridedTensor((n, 8), (16, 1), 'float16')")
+    assert "W = torch.empty_strided((6, 8), (16, 1), dtype=torch.float16, device='cuda')" in program(write, {}, strided)

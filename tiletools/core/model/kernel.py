@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import FunctionType
@@ -147,6 +148,21 @@ class Argument:
     device: str = "cuda"  # a tensor's, as torch names its type
     offset: int = 0  # of a tensor or an address, in bytes past a multiple of `ALIGNMENT`
     other: str | None = None  # the class of what is neither a tensor, a number nor None
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The values of a tensor, in four numbers."""
+
+    low: float
+    high: float
+    mean: float
+    deviation: float
+
+    def is_like(self, other: Spread) -> bool:
+        """Whether both may be of one tensor, but for the order of a sum."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-6 * self.deviation) for a, b in pairs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,13 +113,7 @@ class _Hearing:
         ] if check else self._waiting
 
     def _launch(self, level: str, *, harmless: bool = False) -> tuple[Simulation, Tensors]:
-        def given(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return value
-            copy = torch.zeros_like(value) if harmless and not value.is_floating_point() else value.clone()
-            return copy.cuda() if self._kernel.is_cuda else copy
-
-        values = {name: given(each) for name, each in self._harness.arguments().items()}
+        values = self._harness.arguments(harmless=harmless)
         simulating = Simulating(self._charge.budget, level=level, is_hasty=True)
         return self._device.try_launch(self._kernel, list(values.values()), simulating), values
 

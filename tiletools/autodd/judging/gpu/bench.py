@@ -129,13 +129,10 @@ class _Contest:
 
     @functools.cached_property
     def _inputs(self) -> dict[str, Any]:
-        device = "cuda" if self._kernel.is_cuda else "cpu"
-        return {
-            name: each.to(device) if torch.is_tensor(each) else each for name, each in self._harness.arguments().items()
-        }
+        return self._harness.arguments()
 
     def _launch(self, build: _Launchable) -> Tensors:
-        written = {name: self._inputs[name].clone() for name in self._written}
+        written = {name: self._harness.copy_of(name, self._inputs[name]) for name in self._written}
         with watched(self._kernel, self._launching.seconds):
             build.launch(*{**self._inputs, **written}.values())
         return {name: each.cpu() for name, each in written.items()}

@@ -12,12 +12,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tiletools.autodd.isolation.isolate import isolate
-from tiletools.autodd.judging.running.samples import Ended, Sample, ScriptCheck, Spread
+from tiletools.autodd.judging.running.samples import Ended, Sample, ScriptCheck
 from tiletools.core.capture import pytest_plugin
 from tiletools.core.capture.session import Session
 from tiletools.core.devices.launches import describe_launch, is_capturing
 from tiletools.core.devices.torch_cuda.storage import Unobserved
-from tiletools.core.model.kernel import Kernel
+from tiletools.core.model.kernel import Kernel, Spread
 from tiletools.core.workers.fork_server import send_event
 
 _SAMPLES = 64  # for each kernel; a benchmark launches thousands of times

@@ -2,26 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tiletools.core.model.kernel import Launch
-
-
-@dataclass(frozen=True)
-class Spread:
-    """The values of a tensor, in four numbers."""
-
-    low: float
-    high: float
-    mean: float
-    deviation: float
-
-    def is_like(self, other: Spread) -> bool:
-        """Whether both may be of one tensor, but for the order of a sum."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return all(math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-6 * self.deviation) for a, b in pairs)
+from tiletools.core.model.kernel import Launch, Spread
 
 
 @dataclass(frozen=True)

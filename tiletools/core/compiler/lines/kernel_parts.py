@@ -119,6 +119,13 @@ class Parts:
         """The kernel with only these operations. Without `schedules`, a loop that loses one loses its schedule."""
         return self._func.with_body(self._rebuilt(self._dropping(kept), schedules))
 
+    def without(self, statements: Collection[Stmt]) -> PrimFunc:
+        """The kernel without the operations that are, or lie in, these statements."""
+        ways = enumerate((each.node, *each.parents) for each in self._operations)
+        return self.keeping(
+            [index for index, way in ways if not any(map(statements.__contains__, way))], schedules=True
+        )
+
     def probe(self, probe: Probe, *, schedules: bool) -> PrimFunc:
         """The kernel that a `Probe` stands for."""
         operation, steps = self._operations[probe.operation], self._steps(probe.operation)

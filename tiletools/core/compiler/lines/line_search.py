@@ -42,6 +42,23 @@ class Clues:
     allocations: Mapping[str, Position | None]  # of the buffers whose shape alone may be the cause
 
 
+def _failing_start(suspects: list[int], fails: Callable[[list[int]], bool]) -> list[int]:
+    """The shortest start of the suspects that fails. It is empty if not even all of them do."""
+    last = bisect.bisect_left(range(len(suspects)), True, key=lambda last: fails(suspects[: last + 1]))
+    return suspects[: last + 1] if last < len(suspects) else []
+
+
+def fewest_that_fail(count: int, fails: Callable[[list[int]], bool]) -> list[int]:
+    """Of so many suspects that fail together, a part that fails too, and of which each is needed."""
+    suspects, needed = list(range(count)), list[int]()
+    while start := _failing_start(suspects, lambda start: fails([*start, *needed])):
+        *suspects, last = start
+        needed.insert(0, last)
+        if fails(needed):
+            break
+    return needed
+
+
 class LineSearch:
     """Finds the first operation with which a kernel fails, and asks whether it or something near it is at fault."""
 
@@ -105,8 +122,7 @@ class LineSearch:
         if 0 < len(users) < len(suspects) and self._fails(users):  # they compile sooner
             suspects = users
         suspects = self._short_stretch(suspects) or suspects
-        last = bisect.bisect_left(range(len(suspects)), True, key=lambda last: self._fails(suspects[: last + 1]))
-        return suspects[: last + 1] if last < len(suspects) else []
+        return _failing_start(suspects, self._fails)
 
     def _short_stretch(self, suspects: list[int]) -> list[int] | None:
         """In a long kernel, the first few neighbours that fail alone.
