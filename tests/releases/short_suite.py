@@ -112,6 +112,12 @@ def test_a_compile_error_has_its_line_and_is_reduced(ask, gemm, line_of):
     assert result["confirmed"] and result["tokens_after"] < 110
 
 
+def test_the_line_of_a_conflict_that_lies_after_a_variable(tiletools, bugs):
+    assert (
+        json.loads(tiletools("compile-only", bugs / "window_attention.py", "--json").stdout)["failure"]["line"] == 104
+    )
+
+
 def test_the_cuda_of_a_line(tiletools, gemm, line_of):
     script = gemm()
     shown = tiletools("trace", script, "--arch", "sm_90a", "--line", line_of(script, "T.gemm")).stdout

@@ -1,3 +1,5 @@
+import pytest
+
 from tiletools.core.compiler.arch_limits import exceeded_limit
 from tiletools.core.compiler.backends import build_as_tilelang
 from tiletools.core.compiler.lowering import lower
@@ -114,3 +116,15 @@ def test_the_configs_of_a_group_are_built_as_one_file(write):
         0,
     ]
     assert [[usage.name for usage in each.value.usage] for each in kernels if each.value] == [["twice_kernel"]] * 3
+
+
+def test_an_observer_that_trips_over_the_ir_is_no_failure_of_the_kernels(operators):
+    from tiletools.core.compiler.passes import PassObserver
+    from tiletools.core.errors import ToolError
+
+    class Outdated(PassObserver):
+        def after(self, module, run):
+            return module.a_field_that_has_gone
+
+    with pytest.raises(ToolError, match="a bug in tiletools"):
+        run_script(Request(load_script(operators / "softmax.py")), lambda kernel: lower(kernel, [Outdated()]))

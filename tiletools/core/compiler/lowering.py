@@ -17,10 +17,11 @@ from tiletools.core.compatibility.extras import assume_extras, require_cuda_code
 from tiletools.core.compatibility.line_directives import emitting_lines
 from tiletools.core.compatibility.nodes import Module
 from tiletools.core.compiler.diagnose import diagnose
-from tiletools.core.compiler.passes import PassObserver, PassRun, StopAfter, Stopped, observing
+from tiletools.core.compiler.passes import OBSERVER_FAULT, PassObserver, PassRun, StopAfter, Stopped, observing
 from tiletools.core.cuda.nvcc_errors import NvccError
 from tiletools.core.cuda.source_map import MappedText, split_line_directives
 from tiletools.core.cuda.toolchain import Binary, compile_cuda
+from tiletools.core.errors import ToolError
 from tiletools.core.ir.features import missing_feature, missing_instruction
 from tiletools.core.ir.statements import declared_names
 from tiletools.core.model.failure import Failed, Failure, Stage, names_in
@@ -137,11 +138,13 @@ def compiling(kernel: Kernel, stage: Stage = Stage.LOWER) -> Iterator[None]:
     with progress_file.doing(stage=stage.value, clock=tracker.clock, **identity(kernel)), observing(tracker):
         try:
             yield
-        except Failed:
+        except (Failed, ToolError):
             raise
         except Exception as error:
             if str(error) == Stopped.MESSAGE:
                 raise Stopped(Stopped.MESSAGE) from None
+            if str(error).startswith(OBSERVER_FAULT):  # it has crossed C++
+                raise ToolError(str(error)) from None
             now = progress_file.current()
             failure = diagnose(error, Stage(now["stage"]))
             failure = replace(failure, pass_name=now.get("pass_name"), pass_occurrence=now.get("pass_occurrence", 0))

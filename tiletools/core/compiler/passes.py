@@ -17,6 +17,10 @@ from typing import Any
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.extras import is_for_host
 from tiletools.core.compatibility.nodes import Module
+from tiletools.core.compatibility.release import installed_version
+from tiletools.core.errors import ToolError
+
+OBSERVER_FAULT = "a bug in tiletools: it cannot follow the passes of"
 
 
 @dataclass(frozen=True)
@@ -142,6 +146,15 @@ def _written_name(frame: FrameType | None) -> str | None:
     return None
 
 
+@contextlib.contextmanager
+def _as_ours() -> Iterator[None]:
+    """What an observer trips over, as in the IR of a release that we do not know, is no failure of the kernel's."""
+    try:
+        yield
+    except (AttributeError, TypeError, LookupError, ValueError) as error:
+        raise ToolError(f"{OBSERVER_FAULT} TileLang {installed_version('tilelang')}: {error!r}") from error
+
+
 class _Dispatcher:
     """Numbers the passes of one compilation and calls its observers."""
 
@@ -169,15 +182,17 @@ class _Dispatcher:
     def before(self, module: Module, info: Any) -> None:
         self.running.append(self.allowed or self.start(str(info.name)))  # TVM does not ask about required passes
         self.allowed = None
-        for observer in self.observers:
-            observer.before(module, self.running[-1][1])
+        with _as_ours():
+            for observer in self.observers:
+                observer.before(module, self.running[-1][1])
 
     def after(self, module: Module, info: Any) -> None:
         while self.running:  # a nested pass whose error was caught never ends
             given, run = self.running.pop()
             if given == str(info.name):
-                for observer in self.observers:
-                    observer.after(module, run)
+                with _as_ours():
+                    for observer in self.observers:
+                        observer.after(module, run)
                 return
 
 

@@ -203,7 +203,7 @@ class Parts:
                 return node.body if node.var in unbound or _is_nothing(node.body) else None
             if kind in ("SeqStmt", "Bind"):  # TVM has made a sequence of one into that statement
                 rest = [each for each in getattr(node, "seq", ()) if not (each in changes or _is_nothing(each))]
-                while rest and _kind(rest[-1]) == "Bind":
+                while rest and _kind(rest[-1]) == "Bind" and not holds_the_rest(rest[-1]):
                     rest.pop()
                 return tirx.SeqStmt(rest) if len(rest) > 1 else rest[0] if rest else nothing
             if kind == "SBlock":
