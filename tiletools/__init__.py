@@ -1,17 +1,16 @@
-"""Debugging tools for TileLang kernels that take your script as it is and need no GPU."""
+"""Debugging tools for TileLang kernels that take your script as it is and need no GPU. PYTEST_DONT_REWRITE"""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tiletools.core.exports import lazy_exports
 
 if TYPE_CHECKING:
     from tiletools.layout import plot_layout
+    from tiletools.magics import load_ipython_extension as load_ipython_extension
+    from tiletools.magics import unload_ipython_extension as unload_ipython_extension
 
 __all__ = ["plot_layout"]
 
-
-def __getattr__(name: str) -> Any:
-    """Imports `plot_layout` on first use, so that importing the package costs nothing."""
-    if name != "plot_layout":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tiletools.layout import plot_layout
-
-    return plot_layout
+__getattr__ = lazy_exports(
+    __name__, {"plot_layout": "layout", "load_ipython_extension": "magics", "unload_ipython_extension": "magics"}
+)

@@ -34,7 +34,9 @@ _SHOWN_LINES = 60
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    parser = script_parser("autodd", "Shrink a failing script to a minimal reproducer. That needs no GPU.")
+    parser = script_parser(
+        "autodd", "Shrink a failing script to a minimal reproducer. That needs no GPU.", output_ending=".min.py"
+    )
     parser.add_argument("-o", "--output", type=Path, help="where to keep the best result (default: NAME.min.py)")
     parser.add_argument(
         "--err-msg", metavar="TEXT", help="keep the failure whose error, or the script's output, has this text"
@@ -88,8 +90,9 @@ def _work(args: argparse.Namespace) -> Result:
             best = reducer.run()
         except NothingToReduce as nothing:
             show_notes(nothing.run)
-            terminal.say(f"error: {nothing}", "bold red")
-            return Result({**dict.fromkeys(_KEYS), "error": str(nothing)}, failure=nothing.run.failure, status=1)
+            terminal.say(*((f"note: {nothing}", "dim") if args.is_found else (f"error: {nothing}", "bold red")))
+            facts = {**dict.fromkeys(_KEYS), "error": str(nothing)}
+            return Result(facts, failure=nothing.run.failure, status=1, is_empty=args.is_found)
         except KeyboardInterrupt:
             if reducer.best is None or reducer.best.text == request.script.text:
                 raise

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 from tiletools.check import add_lowering_limit
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, at_least, run_command, script_parser
+from tiletools.core.console.command import Result, at_least, run_command, script_from, script_parser
 from tiletools.core.errors import UsageError
 from tiletools.core.model.arch import find_arch
 from tiletools.core.model.finding import Simulating
 from tiletools.core.model.request import Request
-from tiletools.core.model.script import load_script
 from tiletools.simulate import add_budget
 
 if TYPE_CHECKING:
@@ -26,8 +25,8 @@ _STYLES = {"fails": "red", "ok": "green", "other": "yellow", "skipped": "dim"}
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     description = "Run a script under other releases of TileLang, and name the one that broke or mended it."
-    parser = script_parser("bisect", description, script=None, configs=1)
-    parser.add_argument("script", metavar="SCRIPT", nargs="?", help="a Python file, or FILE::TEST for one pytest test")
+    parser = script_parser("bisect", description, configs=1)
+    parser.set_defaults(needs_script=False)
     add = parser.add_argument_group("releases: a version, a wheel or a built checkout").add_argument
     add("--good", metavar="RELEASE", help="one on which the script works")
     add("--bad", metavar="RELEASE", help="one on which it fails (default: the installed one)")
@@ -51,7 +50,7 @@ def _work(args: argparse.Namespace) -> Result:
     if args.allow_writes:
         raise UsageError("--allow-writes does not go with bisect, which runs the script under many releases")
     choices = {"calls": tuple(args.call), "kernel": args.kernel, "configs": args.configs or None}
-    script, arch = load_script(args.script, args.script_args), args.arch and find_arch(args.arch)
+    script, arch = script_from(args), args.arch and find_arch(args.arch)
     request = Request(script, arch, simulating=Simulating(args.budget or None), **choices)
     options = {"good": args.good, "bad": args.bad, "every": args.all, "jobs": args.jobs, "lowering": args.lower_timeout}
     with terminal.progress("starting") as tell:

@@ -97,7 +97,7 @@ def _lines(cell: Cell | None) -> list[str]:
     if cell.status is Status.FAILED and failure:
         step = _STEPS.get(failure.name) or " ".join(filter(None, (failure.stage.value, failure.pass_name)))
         step = f"timeout in {step}" if failure.type == "timeout" else step
-        line = f"{os.path.basename(failure.position.file)}:{failure.line}" if failure.position else ""
+        line = f"{os.path.basename(failure.position.file)}:{failure.position.in_file}" if failure.position else ""
         return list(filter(None, [f"failed{where}", step, line, "the script goes on" * cell.caught]))
     if cell.need:
         return [f"needs {cell.need.wanted}"]

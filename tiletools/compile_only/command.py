@@ -30,7 +30,7 @@ def _work(args: argparse.Namespace) -> Result:
 
 def _parser() -> argparse.ArgumentParser:
     description = "Print the CUDA, PTX or SASS of every kernel that a script compiles. No GPU is needed."
-    parser = script_parser("compile-only", description, arch=False)
+    parser = script_parser("compile-only", description, arch=False, output_ending="/")
     add = parser.add_argument_group("what to make").add_argument
     targets: dict[str, Any] = {"dest": "targets", "action": "append", "default": []}
     text = "sm_80, sm_90a, hopper, b200, ... (default: the script's own, else this GPU's, else sm_80)"

@@ -9,6 +9,10 @@ class UsageError(ToolError):
     """The command was called wrongly. A command exits with status 2."""
 
 
+class NoKernels(ToolError):
+    """The script has no kernel, or none of the name that was asked for."""
+
+
 class ClusterLost(ToolError):
     """The machines that run jobs are gone, which says nothing about the job."""
 

@@ -64,7 +64,7 @@ def find_fixes(
                 for _, step in lookahead.follow(_NextTry(judge, tuple(waiting[:_MOST_TRIES]), tuple(found))):
                     found = list(step.found)
     privacy = Privacy(request.script, dry.ending.modules.values())
-    fixes = [judge.fix(key, request.script.path.parent, privacy) for key in found]
+    fixes = [judge.fix(key, request.script.root, privacy) for key in found]
     return tuple(sorted(fixes, key=_expense))
 
 
@@ -79,9 +79,7 @@ def _scene(column: Column, dry: Run[None], workarounds: Callable[[], Sequence[Ma
     failure, script = column.failure, dry.request.script
     assert failure
     texts = {str(script.path): script.text}
-    texts |= {
-        each: read_source(each)[0] for each in dry.ending.modules.values() if script.path.parent in Path(each).parents
-    }
+    texts |= {each: read_source(each)[0] for each in dry.ending.modules.values() if script.root in Path(each).parents}
     kernels = [each.kernel for each in dry.kernels if each.kernel.name == failure.kernel]
     kernel = next((each for each in kernels if each.index == failure.kernel_index), next(iter(kernels), None))
     position = (kernel and kernel.position) or failure.position

@@ -10,6 +10,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from tiletools.core.model.ipynb import edited_notebook, is_notebook
 from tiletools.core.model.script import read_source
 
 
@@ -18,7 +19,8 @@ def patch_for(texts: Mapping[str, str], folder: Path, context: int = 3) -> tuple
     patch, shown = b"", ""
     for path, text in texts.items():
         (old, encoding), saved, name = read_source(path), Path(path).read_bytes(), os.path.relpath(path, folder)
-        patch += _diff(saved, _saved_alike(saved, old, text, encoding), name, context)
+        new = edited_notebook(path, text) if is_notebook(path) else _saved_alike(saved, old, text, encoding)
+        patch += _diff(saved, new, name, context)
         shown += _diff(old.encode(), text.encode(), name, context).decode(errors="replace")
     return patch, shown
 

@@ -56,7 +56,7 @@ def _costs(before: SharedUse, after: SharedUse, remedy: Remedy) -> tuple[str, ..
     costs = [f"{callee} is no longer used" for callee in sorted(before.callees(buffer) - after.callees(buffer))]
     widths = {(each.position, each.kind): each.bytes for each in after.accesses if each.buffer == buffer}
     for access in (each for each in before.accesses if each.buffer == buffer):
-        where = f"the {access.kind}" + (f" on line {access.position.line}" if access.position else "")
+        where = f"the {access.kind}" + (f" on {access.position.in_words}" if access.position else "")
         if (width := widths.get((access.position, access.kind))) is None:
             costs.append(f"{where} becomes another instruction")
         elif width < access.bytes:

@@ -175,7 +175,7 @@ def _with_loop(
 
 
 def _cite(side: Claim) -> str:
-    return f"line {side.position.line}" if side.position else side.role
+    return side.position.in_words if side.position else side.role
 
 
 def _overlap(buffer: str, arrays: LayoutArrays) -> str | None:

@@ -81,12 +81,12 @@ def _file_name(name: str, taken: Counter[str]) -> str:
 
 
 def _short(position: Position | None) -> str:
-    return f"{os.path.basename(position.file)}:{position.line}" if position else ""
+    return f"{os.path.basename(position.file)}:{position.in_file}" if position else ""
 
 
 def _leader(side: Claim) -> str:
     leader, why = side.follows or ("", None)
-    return f" on the threads of {leader}" * bool(leader) + (f" (line {why.line})" if why else "")
+    return f" on the threads of {leader}" * bool(leader) + (f" ({why.in_words})" if why else "")
 
 
 def _quote(side: Claim) -> str:

@@ -91,7 +91,7 @@ class VerdictPrinter:
         if FIX in findings.files:
             patch, place = (
                 (folder / findings.files[FIX]).absolute(),
-                shown_path(findings.run.request.script.path.parent),
+                shown_path(findings.run.request.script.root),
             )
             command = shlex.join(["patch", "-p1", "-d", place, "-i", str(patch)])
             terminal.say(f"To apply the first fix: {command}", stderr=False)

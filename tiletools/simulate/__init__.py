@@ -7,9 +7,14 @@ from tiletools.core.exports import lazy_exports
 if TYPE_CHECKING:
     from tiletools.simulate.command import add_budget as add_budget
     from tiletools.simulate.notebook import Simulator, simulating
+    from tiletools.simulate.render import finding_lines as finding_lines
     from tiletools.simulate.render import show_finding as show_finding
+    from tiletools.simulate.render import simulation_html as simulation_html
     from tiletools.simulate.script_simulation import SimulatedScript as SimulatedScript
+    from tiletools.simulate.script_simulation import explains as explains
+    from tiletools.simulate.script_simulation import load_comparisons as load_comparisons
     from tiletools.simulate.script_simulation import run_simulated as run_simulated
+    from tiletools.simulate.script_simulation import seed_inputs as seed_inputs
 
 __all__ = ["Simulator", "simulating"]
 
@@ -19,7 +24,8 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(__all__, "notebook"),
         # These are for the other tools, and may change.
         **dict.fromkeys(("SimulatedScript", "run_simulated"), "script_simulation"),
+        **dict.fromkeys(("explains", "load_comparisons", "seed_inputs"), "script_simulation"),
         "add_budget": "command",
-        "show_finding": "render",
+        **dict.fromkeys(("finding_lines", "show_finding", "simulation_html"), "render"),
     },
 )

@@ -43,13 +43,18 @@ class Simulator:
     def __init__(self, request: Request, *, quiet: bool) -> None:
         self._request, self._quiet, self._undo = request, quiet, contextlib.ExitStack()
         self._device: Any = None
+        self._gives_way = False
         self._seen: BaseException | None = None
 
-    def start(self) -> Simulator:
-        """Make PyTorch and TileLang see the virtual GPU."""
-        if _active:
+    def start(self, *, gives_way: bool = False) -> Simulator:
+        """Make PyTorch and TileLang see the virtual GPU. One that `gives_way` pauses while another is on."""
+        if _active and not _active[0]._gives_way:
             raise ToolError("the simulator is on already; stop it first")
+        self._gives_way = gives_way
         with contextlib.ExitStack() as undo:
+            for other in list(_active):
+                other.stop()
+                undo.callback(other.start, gives_way=True)
             undo.enter_context(bypassing_caches())
             undo.enter_context(undone_afterwards())
             keep_user_lines()
@@ -68,6 +73,15 @@ class Simulator:
         self._undo.close()
         if not self._quiet:
             render.show(simulation, None, simulation.verdict)
+
+    def take(self) -> Simulation:
+        """What has happened since the last call, which is then forgotten."""
+        simulation = self._simulation
+        self._device.forget()
+        return simulation
+
+    def _repr_html_(self) -> str:
+        return render.simulation_html(self._simulation)
 
     def __enter__(self) -> Simulator:
         return self.start()

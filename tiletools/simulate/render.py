@@ -48,26 +48,41 @@ def show_notes(run: Run[None], simulation: Simulation, block: tuple[int, ...]) -
 
 def show(simulation: Simulation, failure: Failure | None, verdict: str) -> None:
     """Print the findings, the launches and the verdict on stdout."""
+    for text, style in _paragraphs(simulation, failure, verdict):
+        terminal.say(text, style, stderr=False)
+
+
+def simulation_html(simulation: Simulation) -> str:
+    """The same, for a notebook."""
+    from rich.text import Text
+
+    paragraphs = _paragraphs(simulation, None, simulation.verdict)
+    return terminal.as_html(Text("\n").join(Text(terminal.printable(text), style) for text, style in paragraphs))
+
+
+def _paragraphs(simulation: Simulation, failure: Failure | None, verdict: str) -> Iterator[tuple[str, str]]:
+    """Each with its style."""
     for finding in simulation.findings[:_MOST_FINDINGS]:
-        show_finding(finding, stderr=False)
-        terminal.say("", stderr=False)
+        first, *rest = finding_lines(finding)
+        yield from ((first, "bold red"), ("\n".join([*rest, ""]), ""))
     if (more := len(simulation.findings) - _MOST_FINDINGS) > 0:
-        terminal.say(f"... and {more} more findings (--json has them)\n", stderr=False)
+        yield f"... and {more} more findings (--json has them)\n", ""
     if failure:
-        terminal.show_failure(failure, stderr=False)
-    for line in (*_launch_lines(simulation), *simulation.gaps[:_MOST_GAPS]):
-        terminal.say(line, stderr=False)
-    terminal.say(f"{verdict}: {_reason(simulation, failure, verdict)}", _STYLES[verdict], stderr=False)
+        first, _, others = terminal.failure_text(failure).partition("\n")
+        yield from ((first, "bold red"), (others, ""))
+    yield from ((line, "") for line in (*_launch_lines(simulation), *simulation.gaps[:_MOST_GAPS]))
+    yield f"{verdict}: {_reason(simulation, failure, verdict)}", _STYLES[verdict]
 
 
 def show_finding(finding: Finding, *, stderr: bool) -> None:
     """Print one, with its source lines."""
-    first, *rest = _lines_of(finding)
+    first, *rest = finding_lines(finding)
     terminal.say(first, "bold red", stderr=stderr)
     terminal.say("\n".join(rest), stderr=stderr)
 
 
-def _lines_of(finding: Finding) -> Iterator[str]:
+def finding_lines(finding: Finding) -> Iterator[str]:
+    """The message, the source lines and the blame."""
     first, *rest = finding.message.split("\n")
     yield f"{finding.position}: error: {first}" if finding.position else f"error: {first}"
     yield from _quoted(finding.position)
@@ -83,7 +98,7 @@ def _lines_of(finding: Finding) -> Iterator[str]:
 
 def _quoted(position: Position | None) -> Iterator[str]:
     if position and (source := source_line(position)):
-        yield f"{position.line:>5} | {source}"
+        yield f"{position.shown_line:>5} | {source}"
 
 
 def _launch_lines(simulation: Simulation) -> Iterator[str]:

@@ -78,7 +78,7 @@ def run_simulated(
 ) -> SimulatedScript:
     """`run_script` on the simulated device. What `finish` returns is dropped."""
     workers = options.get("workers") or shared_workers()
-    workers.prepare(_load_comparisons)
+    workers.prepare(load_comparisons)
     if request.simulating.level != "source":
         workers.prepare(prepare_quick_builds)
     hooks: dict[str, Any] = {"setup": functools.partial(_set_up, setup), "finish": functools.partial(_end, finish)}
@@ -86,7 +86,7 @@ def run_simulated(
     return SimulatedScript(run, run.ending.simulation or Simulation())
 
 
-def _load_comparisons() -> None:
+def load_comparisons() -> None:
     """In the fork server: the first `assert_close` of a process spends most of a second on imports."""
     import torch
 
@@ -97,13 +97,17 @@ def _admit(kernel: Kernel) -> None:
     """With a visit, a kernel fails if it uses what a named arch lacks."""
 
 
-def _set_up(more: Callable[[Session], object] | None, session: Session) -> None:
+def seed_inputs() -> None:
     """A script with no seed gets the same inputs every time."""
     import numpy
     import torch
 
     for seed in (random.seed, numpy.random.seed, torch.default_generator.manual_seed):
         seed(0)
+
+
+def _set_up(more: Callable[[Session], object] | None, session: Session) -> None:
+    seed_inputs()
     device: Any = session.device
     device.debugger.read_line = lambda: in_client(_typed_line)
     if more:
@@ -114,10 +118,14 @@ def _typed_line() -> str:
     return sys.stdin.readline()
 
 
-def _end(more: Callable[..., object] | None, session: Session, error: BaseException | None) -> bool:
+def explains(session: Session, error: BaseException | None) -> bool:
     """Whether a finding explains the exception."""
     device: Any = session.device
-    is_explained = error is not None and bool(device.has_found(error))
+    return error is not None and session.request.mode is Mode.SIMULATED and bool(device.has_found(error))
+
+
+def _end(more: Callable[..., object] | None, session: Session, error: BaseException | None) -> bool:
+    is_explained = explains(session, error)
     if more:
         more(session, error)
     return is_explained

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from tiletools.core.errors import UsageError
 from tiletools.core.model.finding import Watchpoint
+from tiletools.core.model.ipynb import with_plain_line
 from tiletools.core.model.position import Position, shown_path
 from tiletools.core.model.script import parse, read_source
 
 
 def parse_watchpoint(text: str, script: Path | None, *, pauses: bool = False) -> Watchpoint:
     """`[FILE:]LINE[:BUFFER]`. A line inside a statement stands for the statement's first."""
-    found = re.fullmatch(r"(?:(.+):)??([0-9]+)(?::([^\W\d]\w*))?", text)
+    found = re.fullmatch(r"(?:(.+):)??([0-9]+)(?::([^\W\d]\w*))?", with_plain_line(text, script or ""))
     if not found or (pauses and found[3]) or not (found[1] or script):
         form = "a line, as in 31 or kernels.py:31" if pauses else "a line and perhaps a buffer, as in 31 or 31:acc"
         raise UsageError(f"{text!r} is not {form}")

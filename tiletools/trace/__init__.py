@@ -7,17 +7,19 @@ from tiletools.core.exports import lazy_exports
 if TYPE_CHECKING:
     from tiletools.trace.chain import lower_trace, pass_diff
     from tiletools.trace.live import Tracing, disable, enable, tracing
+    from tiletools.trace.page import framed as framed
     from tiletools.trace.shareable import shareable_page as shareable_page
     from tiletools.trace.two_folders import first_difference as first_difference
 
 __all__ = ["Tracing", "disable", "enable", "lower_trace", "pass_diff", "tracing"]
 
-# The last two are for other tools, and may change.
+# The last three are for other tools, and may change.
 __getattr__ = lazy_exports(
     __name__,
     {
         **dict.fromkeys(("lower_trace", "pass_diff"), "chain"),
         **dict.fromkeys(("Tracing", "disable", "enable", "tracing"), "live"),
+        "framed": "page",
         "shareable_page": "shareable",
         "first_difference": "two_folders",
     },

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Sequence
 
 from tiletools.core.console.command import Result, at_least, pass_config, run_command, script_parser
 from tiletools.core.errors import UsageError
+from tiletools.core.model.ipynb import with_plain_line
 from tiletools.trace import settings
 
 
@@ -18,12 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     description = (
         "Record what each compiler pass does to a script's kernels, with no GPU, and write one page to explore it. "
-        "A PASS is a name, NAME#2 for its second run, or an index."
+        "A PASS is a name, NAME#2 for its second run, or an index. In place of a script, it takes a saved trace "
+        "(trace.jsonl, its folder or its page), and a second one to compare with."
     )
-    parser = script_parser("trace", description, script=None)
-    text = "a Python file, FILE::TEST for one pytest test, or a saved trace (trace.jsonl, its folder or its page)"
-    parser.add_argument("script", metavar="SCRIPT|TRACE", nargs="?", help=text)
-    parser.add_argument("other", metavar="TRACE", nargs="?", help="a saved trace to compare with")
+    parser = script_parser("trace", description, output_ending=".html")
+    parser.set_defaults(needs_script=False, takes_as_it_is=_names_a_trace)
 
     add = parser.add_argument_group("questions").add_argument
     add("--pass", dest="passes", metavar="PASS", action="append", default=[], help="show this pass's diff")
@@ -61,10 +62,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _names_a_trace(args: argparse.Namespace) -> bool:
+    from tiletools.trace.file_format import find_record
+
+    return any(each.endswith((".html", ".jsonl")) or find_record(each) for each in (args.script, *args.scripts))
+
+
 def _work(args: argparse.Namespace) -> Result:
     if not args.script and len(args.compare) > 1 and ".py" in args.compare[-1] and "=" not in args.compare[-1]:
         args.script = args.compare.pop()  # it stood after the sides
-    args.compare += [args.other] if args.other else []
+    args.compare += args.scripts
+    if args.line and args.script:
+        args.line = with_plain_line(args.line, os.path.abspath(args.script))
     narrowed = bool(args.passes or args.line)
     if bool(args.compare) + (args.blame is not None) + narrowed > 1:
         raise UsageError("ask one question at a time: --compare, --blame, or --pass and --line")

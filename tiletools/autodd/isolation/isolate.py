@@ -15,7 +15,7 @@ from tiletools.autodd.isolation.folding import Inextricable
 from tiletools.autodd.source.literals import literal
 from tiletools.core.compatibility.release import written_target
 from tiletools.core.model.kernel import Argument, Kernel, Launch
-from tiletools.core.model.position import Position
+from tiletools.core.model.position import Position, adopt_kernel_packages
 from tiletools.core.model.syntax import head, parse_python
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Isolated:
 
 def isolate(definition: Definition, kernel: Kernel | None) -> list[Isolated]:
     """Programs that define the kernel and compile it, the plainest first. `kernel` is None if the frontend failed."""
+    adopt_kernel_packages()  # their macros and helpers are copied, so that the program does without them
     found: list[Isolated] = []
     forms = (_as_prim_func, _as_eager) if definition.eager else (_as_prim_func,)
     for form, exact in ((form, exact) for form in forms for exact in (False, True)):

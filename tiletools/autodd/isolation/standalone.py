@@ -52,9 +52,9 @@ def _compiles(callee: ast.expr) -> bool:
     )
 
 
-def bundled(text: str, modules: Mapping[str, str]) -> str:
-    """The program with the code of the user's modules in place of their imports."""
-    return _Bundle(modules).of(text)
+def bundled(text: str, modules: Mapping[str, str], name: str | None = None) -> str:
+    """The program with the code of the user's modules in place of their imports. `name` is its own in a package."""
+    return _Bundle(modules).of(text, name or "__main__")
 
 
 class _Bundle:
@@ -65,8 +65,8 @@ class _Bundle:
         self._taken: dict[str, str] = {}  # each global name, with the module or the import that binds it
         self._exports: dict[str, dict[str, str]] = {}  # for each module, the new name of each of its globals
 
-    def of(self, text: str) -> str:
-        self._add("__main__", parse_marked(text))
+    def of(self, text: str, name: str) -> str:
+        self._add(name, parse_marked(text))
         return canonical(unparse_marked(ast.Module([*self._futures, *self._body], [])))
 
     def _include(self, module: str) -> dict[str, str]:

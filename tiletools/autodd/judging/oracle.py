@@ -51,7 +51,7 @@ class Oracle:
 
     def plain(self, args: tuple[str, ...] = ()) -> Oracle:
         """The judge of a file that stands alone, but for `args`: no GPU, and a failure that nothing catches."""
-        script = replace(self.request.script, args=args, test=None)
+        script = self.request.script.alone(args)
         return replace(self, request=Request(script, mode=Mode.PLAIN, locate=False), caught=False)
 
     def verdict(self, text: str) -> Verdict:

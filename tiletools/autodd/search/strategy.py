@@ -75,6 +75,8 @@ def shrink(search: Search, found: Survey, oracle: Oracle) -> bool:
 def _shrink_kernel(search: Search, found: Survey, oracle: Oracle) -> bool:
     """Search from the failing kernel alone, if that shows the failure."""
     failure = found.goal.failure
+    script = oracle.request.script.alone(oracle.request.script.args)  # its package need not be imported
+    oracle = replace(oracle, request=replace(oracle.request, script=script))
     for each in () if freeze.has_markers(found.run.request.script.text) else found.isolated:
         text = canonical(each.text)
         statement = each.lines.get(failure.position) if failure and failure.position else None
@@ -120,7 +122,7 @@ def gather(search: Search, found: Survey, oracle: Judging) -> None:
         raise ToolError("the script did not fail in the same way a second time; AutoDD needs a failure that repeats")
     if modules := {name: path for name, path in found.run.ending.modules.items() if path != str(script.path)}:
         with contextlib.suppress(SyntaxError):  # a module is used as a value
-            search.adopt(standalone.bundled(search.text, modules))
+            search.adopt(standalone.bundled(search.text, modules, script.module))
     bare = _bare(oracle)
     text = search.text + "".join(f"{call}\n" for call in request.calls)
     if script.test or script.holds_only_tests or found.test_call:

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import ast
 import builtins
 import importlib.machinery
 import importlib.util
-import linecache
 import os
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tiletools.core.capture import pytest_plugin, uncompiled
 from tiletools.core.capture.guarded_run import GuardedRun
 from tiletools.core.capture.session import Session
-from tiletools.core.compatibility.patches import patch
+from tiletools.core.capture.source_loader import SourceLoader
 from tiletools.core.errors import Abort, ToolError, UsageError
 from tiletools.core.model.failure import names_in
+from tiletools.core.model.ipynb import is_notebook
 from tiletools.core.model.kernel import Kernel
-from tiletools.core.model.position import is_user_file, note_script, shown_path
-from tiletools.core.model.request import Ending, Imported, Request, Stop
-from tiletools.core.model.script import bound_names, read_source
-from tiletools.core.workers.fork_server import send_event
+from tiletools.core.model.position import adopt_package, note_script, shown_path
+from tiletools.core.model.request import Ending, Request, Stop
+from tiletools.core.model.script import Script
 
 _PYTEST_OPTIONS = (
     "--assert=plain --capture=no --tb=no -p no:cacheprovider -p no:faulthandler -p tiletools.core.capture.pytest_plugin"
@@ -39,10 +37,13 @@ def execute(
     finish: Callable[[Session, BaseException | None], Any] | None,
 ) -> Ending:
     """The worker's side of `run_script`."""
-    note_script(str(request.script.path))
+    script = request.script
+    note_script(str(script.path))
+    if "." in (script.module or ""):
+        adopt_package(script.root / str(script.module).partition(".")[0])
     guard = None if request.allow_writes else GuardedRun(request)
     session = Session(request, guard.before_each(visit) if guard else visit)
-    loader = _Loader(session)
+    loader = SourceLoader(session)
     if setup:
         setup(session)
     error, uncalled = None, []
@@ -62,6 +63,18 @@ def execute(
     finally:
         if guard:
             guard.end()
+    return ending_of(session, error, guard, loader, finish, uncalled)
+
+
+def ending_of(
+    session: Session,
+    error: BaseException | None,
+    guard: GuardedRun | None,
+    loader: SourceLoader,
+    finish: Callable[[Session, BaseException | None], Any] | None = None,
+    uncalled: Sequence[str] = (),
+) -> Ending:
+    """What is known when a script, or a test, has ended with this exception or with none."""
     if session.aborted and session.aborted.__cause__:
         raise session.aborted.__cause__
     error_text = "".join(_chain_text(error))
@@ -105,12 +118,12 @@ def _judge(session: Session, error: BaseException | None) -> tuple[BaseException
     return None, stop
 
 
-def _run(session: Session, loader: _Loader) -> list[str]:
+def _run(session: Session, loader: SourceLoader) -> list[str]:
     """Run the script, and return the signatures of the kernels that it defines and nobody could call."""
     request, script = session.request, session.request.script
     path = str(script.path)
     sys.argv = [shown_path(path), *script.args]
-    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    _set_search_path(script)
     os.environ["PYTEST_ADDOPTS"] = f"{os.environ.get('PYTEST_ADDOPTS', '')} {_PYTEST_OPTIONS}"
     os.environ.pop("PYTEST_CURRENT_TEST", None)
     helping = session.device.helps
@@ -120,9 +133,16 @@ def _run(session: Session, loader: _Loader) -> list[str]:
         return []
     module = types.ModuleType(script.path.stem if request.calls else "__main__")
     vars(module).update(__file__=path, __builtins__=builtins, __cached__=None)
+    if is_notebook(path):
+        vars(module).update(display=print, get_ipython=lambda: None)
     sys.modules[module.__name__ if module.__name__ not in sys.modules else "__main__"] = module
     session.selecting = not request.calls
     made = uncompiled.Uncompiled(session.definitions) if helping else None
+    if script.module:
+        module.__spec__ = importlib.util.spec_from_file_location(script.module, path, submodule_search_locations=None)
+        module.__package__ = script.module.rpartition(".")[0]
+        if module.__package__:
+            importlib.import_module(module.__package__)
     exec(loader.code(path), vars(module))
     session.selecting = True
     for call in request.calls:
@@ -130,6 +150,16 @@ def _run(session: Session, loader: _Loader) -> list[str]:
     if made and not (request.calls or session.kernels or session.errors):
         return uncompiled.compile_defined(vars(module), request.kernel, made)
     return []
+
+
+def _set_search_path(script: Script) -> None:
+    folder = os.path.dirname(os.path.realpath(script.path))
+    if not script.module:
+        sys.path.insert(0, folder)
+    elif str(script.root) not in sys.path:
+        sys.path.insert(0, str(script.root))
+    if script.module or is_notebook(script.path):
+        sys.path += [os.getcwd(), folder]
 
 
 def _run_tests(node: str, args: tuple[str, ...]) -> None:
@@ -140,35 +170,3 @@ def _run_tests(node: str, args: tuple[str, ...]) -> None:
     status = pytest.main([node, "-q", "--no-header", *args])
     if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.NO_TESTS_COLLECTED) and not pytest_plugin.failed:
         raise UsageError(f"pytest found no test to run in {shown_path(node)}")
-
-
-class _Loader:
-    """Compiles the user's modules from the request's texts, as the device wants them, and writes no `__pycache__`."""
-
-    def __init__(self, session: Session) -> None:
-        request = session.request
-        self._device = session.device
-        self._texts = {os.path.realpath(path): text for path, text in request.sources.items()}
-        self._texts[os.path.realpath(request.script.path)] = request.script.text
-        self._trees: list[ast.Module] = []
-
-        def get_code(loader: Any, name: str) -> Any:
-            if not is_user_file(loader.path):
-                return usual(loader, name)
-            send_event(Imported(name, os.path.abspath(loader.path)))
-            return self.code(loader.path)
-
-        usual = patch(importlib.machinery.SourceFileLoader, "get_code", get_code)
-
-    @property
-    def names(self) -> set[str]:
-        return set().union(*map(bound_names, self._trees))
-
-    def code(self, path: str) -> types.CodeType:
-        text = self._texts.get(os.path.realpath(path))
-        text = read_source(path)[0] if text is None else text
-        # TileLang reads a kernel's source through linecache, which never drops an entry that has no time.
-        linecache.cache[path] = (len(text), None, [f"{line}\n" for line in text.split("\n")], path)
-        tree = ast.parse(text, path)
-        self._trees.append(tree)
-        return compile(self._device.prepare(tree), path, "exec", dont_inherit=True)

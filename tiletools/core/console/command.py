@@ -8,26 +8,31 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import json
 import os
+import re
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from tiletools.core.console import terminal
-from tiletools.core.errors import ToolError, UsageError
+from tiletools.core.console.several import each_input, joined
+from tiletools.core.errors import NoKernels, ToolError, UsageError
 from tiletools.core.model.arch import find_arch
 from tiletools.core.model.failure import Failed, Failure
+from tiletools.core.model.ipynb import LEFT_OUT, cell_at, is_notebook
 from tiletools.core.model.position import Position
 from tiletools.core.model.request import DEFAULT_CONFIGS, Request, Run
-from tiletools.core.model.script import load_script
+from tiletools.core.model.script import Script, load_script
 from tiletools.core.workers.guard.places import WriteRefused
 from tiletools.core.workers.writes import command_writes
 
 JSON_FORMAT = 1
+_GRAVITY = (0, 3, 1, 2, 130)  # exit statuses
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,11 @@ class Result:
     failure: Failure | None = None
     status: int | None = None  # by default 1 with a failure, else 0
     shows_failure: bool = field(default=False, kw_only=True)  # `show` prints the failure itself
+    is_empty: bool = field(default=False, kw_only=True)  # the script has nothing for this command
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.failure is not None) if self.status is None else self.status
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,13 +57,19 @@ class _Parser(argparse.ArgumentParser):
 
 
 def script_parser(
-    command: str, description: str, *, arch: bool = True, script: str | None = "SCRIPT", configs: int = DEFAULT_CONFIGS
+    command: str, description: str, *, arch: bool = True, configs: int = DEFAULT_CONFIGS, output_ending: str = ""
 ) -> argparse.ArgumentParser:
-    """A parser with the shared arguments. A command can add its own `--arch`, or its own positional `script`."""
+    """A parser with the shared arguments. A command can add its own `--arch`.
+
+    With several scripts, `-o` names a folder, and each script's output there is its name and `output_ending`.
+    """
     epilog = "The script's own arguments follow `--`. The script is Python, and runs with your rights."
     parser = _Parser(prog=f"tiletools {command}", description=description, epilog=epilog)
-    if script:
-        parser.add_argument("script", metavar=script, help="a Python file, or FILE::TEST for one pytest test")
+    text = "a Python file, a notebook, a folder of tests, or FILE::TEST for one pytest test"
+    parser.add_argument("script", metavar="SCRIPT", nargs="?", help=text)
+    parser.add_argument("scripts", metavar="MORE", nargs="*", help="more of them, which are taken in turn")
+    parser.add_argument("-m", metavar="MODULE", dest="module", help="a module in place of a file, as for `python -m`")
+    parser.set_defaults(output_ending=output_ending, needs_script=True, takes_as_it_is=lambda _: False, is_found=False)
     shared = parser.add_argument_group("choosing kernels")
     if arch:
         text = "sm_80, sm_90a, hopper, b200, ... (default: the script's own, else this GPU's, else sm_80)"
@@ -90,13 +106,22 @@ def pass_config(text: str) -> tuple[str, Any]:
     return key, value
 
 
+def script_from(args: argparse.Namespace) -> Script:
+    """The script that the shared arguments name."""
+    script = load_script(args.script, args.script_args, args.module)
+    skipped = re.findall(f"{LEFT_OUT}(?!%load_ext|%matplotlib|%autoreload)(.*)", script.text)
+    if skipped and is_notebook(script.path):
+        terminal.say(f"note: magics and shell commands are not run: {', '.join(dict.fromkeys(skipped))}"[:300], "dim")
+    return replace(script, test="") if args.is_found else script
+
+
 def request_from(args: argparse.Namespace, **fields: Any) -> Request:
     """The `Request` that the shared arguments describe. `fields` are set as well, or instead."""
     from tiletools.core.workers.runner import shared_workers
 
     if "arch" not in fields:
         fields["arch"] = None if args.arch is None else find_arch(args.arch)
-    script = load_script(args.script, args.script_args)
+    script = script_from(args)
     command_writes.begin(script, allowed=args.allow_writes)
     if not getattr(args, "scheduler", None):
         shared_workers()  # TileLang is imported there while the command goes on
@@ -156,18 +181,17 @@ def run_command(
                 signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
+    wants_json, inputs = "--json" in own, list[argparse.Namespace]()
+
+    def read_arguments() -> Result:
+        args = parser.parse_intermixed_args(own, argparse.Namespace(script_args=tuple(theirs)))
+        inputs.extend(each_input(args))
+        return Result({})
+
     try:
-        result = _attempt(lambda: work(parser.parse_args(own, argparse.Namespace(script_args=tuple(theirs)))))
-        if "--json" in own:
-            shared = {"format": JSON_FORMAT, "failure": result.failure and result.failure.as_json()}
-            print(json.dumps({**shared, **result.json}, default=str), flush=True)
-        else:
-            result.show()
-            sys.stdout.flush()
-        if result.failure and not result.shows_failure:
-            terminal.show_failure(result.failure)
-        if kept := command_writes.closing_line():
-            terminal.say(kept, "dim")
+        if (refusal := _attempt(read_arguments)).status:
+            return _conclude([("", refusal)], wants_json)
+        return _conclude(list(_results(inputs, work, wants_json)), wants_json)
     except KeyboardInterrupt:
         return 130
     except OSError as error:  # stdout is a closed pipe, or on a full disk
@@ -175,12 +199,65 @@ def run_command(
         if not isinstance(error, BrokenPipeError):
             terminal.say(f"error: cannot write the result: {error.strerror}", "bold red")
         return 1
-    finally:
-        command_writes.begin(None)
-    return int(result.failure is not None) if result.status is None else result.status
 
 
-def _attempt(work: Callable[[], Result]) -> Result:
+def _results(
+    inputs: Sequence[argparse.Namespace], work: Callable[[argparse.Namespace], Result], wants_json: bool
+) -> Iterator[tuple[str, Result]]:
+    """Each script with its result, which has been shown."""
+    for args in inputs:
+        if len(inputs) > 1:
+            terminal.say(f"\n== {args.script}", "bold", stderr=wants_json)
+        try:
+            result = _attempt(functools.partial(work, args), may_be_empty=args.is_found)
+            if not wants_json:
+                result.show()
+                sys.stdout.flush()
+            if result.failure and not result.shows_failure:
+                terminal.show_failure(result.failure)
+            if kept := command_writes.closing_line():
+                terminal.say(kept, "dim")
+        finally:
+            command_writes.begin(None)
+        yield args.script, result
+        if result.status == 130:
+            return
+
+
+def _conclude(results: Sequence[tuple[str, Result]], wants_json: bool) -> int:
+    """Print the JSON or the summary. The gravest status counts, but not that of a script with nothing to work on."""
+
+    def document(result: Result) -> dict[str, Any]:
+        return {"format": JSON_FORMAT, "failure": result.failure and result.failure.as_json(), **result.json}
+
+    counted = [(name, each) for name, each in results if not each.is_empty] or results
+    deciding = max((each for _, each in counted), key=lambda e: (_GRAVITY.index(e.exit_status), bool(e.failure)))
+    if wants_json:
+        every = [{"script": name, "status": each.exit_status, **document(each)} for name, each in results]
+        whole = joined(every, document(deciding)) if len(results) > 1 else document(deciding)
+        print(json.dumps(_with_cells(whole), default=str), flush=True)
+    elif len(results) > 1:
+        failing = [name for name, each in counted if each.failure or each.exit_status in (1, 2)]
+        summary = f"{len(failing)} of {len(results)} scripts have a failure or an error"
+        terminal.say(f"\n{summary}{': ' * bool(failing)}{', '.join(failing)}", "bold", stderr=False)
+    return deciding.exit_status
+
+
+def _with_cells(value: Any) -> Any:
+    """JSON in which a notebook's `line` counts from the start of its `cell`."""
+    if isinstance(value, list | tuple):
+        return [_with_cells(each) for each in value]
+    if not isinstance(value, Mapping):
+        return value
+    made = {key: _with_cells(each) for key, each in value.items()}
+    for side in ("", "other_"):
+        file, line = made.get(f"{side}file"), made.get(f"{side}line")
+        if file and isinstance(line, int) and (place := cell_at(str(file), line)):
+            made[f"{side}cell"], made[f"{side}line"] = place
+    return made
+
+
+def _attempt(work: Callable[[], Result], *, may_be_empty: bool = False) -> Result:
     try:
         return work()
     except Failed as failed:
@@ -191,6 +268,9 @@ def _attempt(work: Callable[[], Result]) -> Result:
         later = ", and this command runs the script more than once" if command_writes.allowed else ""
         message, status = f"{error}{later}", 1
     except ToolError as error:
+        if may_be_empty and isinstance(error, NoKernels):
+            terminal.say(f"note: {error}", "dim")
+            return Result({"error": str(error)}, status=1, is_empty=True)
         message, status = str(error), 2 if isinstance(error, UsageError) else 1
     except OSError as error:
         message, status = f"{error.filename or 'cannot go on'}: {error.strerror or error}", 1

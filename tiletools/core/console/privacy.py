@@ -40,7 +40,7 @@ class Privacy:
             with contextlib.suppress(ToolError):
                 texts.append(read_source(path)[0])
         self._code = "\0".join(each for text in texts for each in _words_and_strings(text))
-        folder, home = str(script.path.parent), os.path.expanduser("~")
+        folder, home = str(script.root), os.path.expanduser("~")
         folders = {os.path.join(folder, ""): "", folder: ".", home: "~", os.path.realpath(home): "~"}
         self._folders = {path: shown for path, shown in folders.items() if len(path) > 1}
         self._names = {os.path.basename(home)} - {""}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import re
 import sys
@@ -20,6 +21,7 @@ from tiletools.core.model.script import source_line
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.live import Live
+    from rich.text import Text
 
 _MESSAGE_LINES = 12
 _MESSAGE_WIDTH = 400
@@ -70,6 +72,15 @@ def show_code(text: str, language: str) -> None:
         console().print(Syntax("", language, theme="ansi_dark").highlight(text.rstrip("\n")), soft_wrap=True, end="")
     else:
         print(text, end="" if text.endswith("\n") else "\n", flush=True)
+
+
+def as_html(text: Text) -> str:
+    """What a terminal would show, for a notebook with a light or a dark theme."""
+    from rich.console import Console
+
+    page = Console(file=io.StringIO(), record=True, force_jupyter=False, color_system="standard")
+    page.print(text, soft_wrap=True)
+    return page.export_html(inline_styles=True, code_format='<pre style="white-space:pre-wrap">{code}</pre>')
 
 
 def echo(text: str) -> None:
@@ -138,8 +149,8 @@ def failure_text(failure: Failure) -> str:
     named = failure.stage in (Stage.SCRIPT, Stage.FRONTEND) or not first
     where = failure.position or (failure.file and shown_path(failure.file))
     lines = [f"{f'{where}: ' if where else ''}error: {failure.summary if named else first}"]
-    if source := source_line(failure.position):
-        lines.append(f"{failure.line:>5} | {source}")
+    if failure.position and (source := source_line(failure.position)):
+        lines.append(f"{failure.position.shown_line:>5} | {source}")
     lines += [f"  {line}" for line in rest[:_MESSAGE_LINES] if line.strip()]
     if len(rest) > _MESSAGE_LINES:
         lines.append(f"  ... {len(rest) - _MESSAGE_LINES} more lines (--json has them)")

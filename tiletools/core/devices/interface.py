@@ -79,6 +79,9 @@ class Device(abc.ABC):
     def finish(self) -> None:  # noqa: B027 - most devices have nothing left to do
         """The script has ended well."""
 
+    def forget(self) -> None:  # noqa: B027 - most devices keep no account
+        """Leave all that has happened so far out of `account`, as for a new test or a new cell."""
+
     def account(self, ending: Ending) -> Ending:
         """The run's ending, with what the device knows of it."""
         return ending

@@ -46,7 +46,7 @@ class Need:
         if place is None:
             return f"needs {self.wanted}: {self.feature}"
         other = "" if place.file == str(script) else f" of {shown_path(place.file)}"
-        return f"needs {self.wanted}: {self.feature}, line {place.line}{other}"
+        return f"needs {self.wanted}: {self.feature}, {place.in_words}{other}"
 
     def as_json(self) -> dict[str, object]:
         """The `needs` object of `--json`."""

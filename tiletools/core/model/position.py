@@ -7,11 +7,12 @@ import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import FrameType, ModuleType
 
 from tiletools.core.home import PACKAGE_FOLDER
+from tiletools.core.model.ipynb import cell_at
 
 _NOT_PYTHON = (".cc", ".cpp", ".h", ".c", ".pxi", ".pyx")
 _FRAMEWORKS = ("tilelang", "tvm_ffi", "torch")
@@ -19,6 +20,7 @@ _CHECKED_OUT_TVM = os.path.join(os.sep, "3rdparty", "tvm", "")  # a checkout of 
 _BUILDER = "__tb"  # a variable of each kernel and macro, once TileLang has rewritten it
 
 _scripts: set[str] = set()
+_adopted: set[str] = set()  # the folders of installed packages that count as the user's
 
 
 @dataclass(frozen=True, order=True)
@@ -29,7 +31,22 @@ class Position:
     line: int
 
     def __str__(self) -> str:
-        return f"{shown_path(self.file)}:{self.line}"
+        return f"{shown_path(self.file)}:{self.in_file}"
+
+    @property
+    def in_file(self) -> str:
+        """`12`, or in a notebook `cell 3:5`."""
+        return "cell {}:{}".format(*cell) if (cell := cell_at(self.file, self.line)) else str(self.line)
+
+    @property
+    def in_words(self) -> str:
+        """`line 12`, or `cell 3:5`."""
+        return "line " * self.in_file.isdigit() + self.in_file
+
+    @property
+    def shown_line(self) -> str:
+        """The number that the user's editor shows beside it."""
+        return self.in_file.rpartition(":")[2]
 
 
 def shown_path(path: str | os.PathLike[str]) -> str:
@@ -74,7 +91,7 @@ def _owner(path: str) -> _Owner:
     if not path or path.startswith("<") or path.endswith(_NOT_PYTHON):
         return _Owner.PLATFORM
     real = os.path.realpath(path)
-    if real in _scripts:
+    if real in _scripts or real.startswith(tuple(_adopted)):
         return _Owner.SCRIPT
     if real.startswith(_framework_folders()) or _CHECKED_OUT_TVM in real:
         return _Owner.PLATFORM
@@ -90,6 +107,24 @@ def note_script(path: str) -> None:
     if not is_user_file(path):
         _scripts.add(os.path.realpath(path))
         _owner.cache_clear()
+
+
+def adopt_package(folder: str | os.PathLike[str]) -> None:
+    """From now on, the files of an installed package are the user's own."""
+    if _owner(os.path.join(folder, "__init__.py")) is _Owner.PACKAGE:
+        _adopted.update(_real_folders([os.fspath(folder)]))
+        _owner.cache_clear()
+
+
+def adopt_kernel_packages() -> None:
+    """`adopt_package` for each loaded one that uses TileLang."""
+    for name, module in list(sys.modules.items()):
+        names = vars(module) if type(module) is ModuleType else {}
+        if _owner(file := str(names.get("__file__") or "")) is _Owner.PACKAGE and _uses_tilelang(names):
+            folders = getattr(sys.modules.get(name.partition(".")[0]), "__path__", ())
+            for folder in folders:
+                adopt_package(folder)
+            note_script(file)
 
 
 def is_user_file(path: str) -> bool:
@@ -113,8 +148,12 @@ def _is_place(frame: FrameType) -> bool:
     code = frame.f_code
     owner = _owner(code.co_filename)
     if owner is _Owner.PACKAGE:
-        return _BUILDER in code.co_freevars or any(map(_is_tilelangs, list(frame.f_globals.values())))
+        return _BUILDER in code.co_freevars or _uses_tilelang(frame.f_globals)
     return owner is _Owner.SCRIPT
+
+
+def _uses_tilelang(names: Mapping[str, object]) -> bool:
+    return any(map(_is_tilelangs, list(names.values())))
 
 
 def _is_tilelangs(value: object) -> bool:

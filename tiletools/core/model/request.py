@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from tiletools.core.errors import ToolError
+from tiletools.core.errors import NoKernels, ToolError
 from tiletools.core.model.arch import Arch
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.finding import Simulating, Simulation
@@ -143,7 +143,7 @@ class Run(Generic[T]):
         if ending.others and not any(each.startswith(f"{self.request.kernel}(") for each in ending.uncalled):
             lost = f"; the dry run lost one at {ending.stop.position}: {ending.stop.reason}" if ending.stop else ""
             others = ", ".join(ending.others)
-            raise ToolError(f"{name} has no kernel named {self.request.kernel!r}; it has {others}{lost}")
+            raise NoKernels(f"{name} has no kernel named {self.request.kernel!r}; it has {others}{lost}")
         if stop := ending.stop:
             place = f" at {stop.position}" if stop.position else ""
             raise ToolError(f"the dry run stopped{place} before any kernel: {stop.reason} ({stop.message})")
@@ -152,6 +152,6 @@ class Run(Generic[T]):
                 f"{name} compiles no kernel, and those that it defines need arguments; "
                 f"give them with --call, as in --call '{ending.uncalled[0]}'"
             )
-        raise ToolError(
+        raise NoKernels(
             f"{name} compiles no TileLang kernel; if it defines one, name it with --call 'make_kernel(...)'"
         )

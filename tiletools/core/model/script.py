@@ -9,11 +9,13 @@ import os
 import re
 import tokenize
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tiletools.core.errors import ToolError, UsageError
 from tiletools.core.model.failure import Failed, Failure, Stage
+from tiletools.core.model.ipynb import is_notebook, lines_of, notebook_text, pin_lines
+from tiletools.core.model.packaged import module_name
 from tiletools.core.model.position import Position
 from tiletools.core.model.syntax import parse_python
 
@@ -29,7 +31,17 @@ class Script:
     text: str
     encoding: str = "utf-8"
     args: tuple[str, ...] = ()
-    test: str | None = None  # the part of a pytest node id after the file's name
+    test: str | None = None  # the part of a pytest node id after the file's name; empty for all tests
+    module: str | None = None  # its dotted name, if it runs as `python -m` would run it
+
+    @property
+    def root(self) -> Path:
+        """The folder that holds it, or its outermost package."""
+        return self.path.parents[(self.module or "").count(".")]
+
+    def alone(self, args: tuple[str, ...] = ()) -> Script:
+        """As a plain file, with no package and no test named."""
+        return replace(self, args=args, test=None, module=None)
 
     @property
     def arch(self) -> str | None:
@@ -40,7 +52,9 @@ class Script:
     @property
     def holds_only_tests(self) -> bool:
         """Whether the file defines pytest tests, and has neither a main block nor a call of one."""
-        if "def test" not in self.text:
+        if self.test == "":
+            return True
+        if "def test" not in self.text or is_notebook(self.path):
             return False
         body = parse(self.text, self.path).body
         definitions = [each for each in body if isinstance(each, ast.FunctionDef | ast.ClassDef)]
@@ -49,20 +63,23 @@ class Script:
         return bool(tests) and not any(isinstance(node, ast.Name) and node.id in {*tests, "__name__"} for node in rest)
 
 
-def load_script(spec: str | os.PathLike[str], args: Sequence[str] = ()) -> Script:
-    """Read `file.py` or `file.py::test_name`. A syntax error raises `Failed`, any other fault `ToolError`."""
+def load_script(spec: str | os.PathLike[str], args: Sequence[str] = (), module: str | None = None) -> Script:
+    """Read a notebook, `file.py` or `file.py::test`. A syntax error raises `Failed`, any other fault `ToolError`."""
     name, test = os.fspath(spec), None
     if "::" in name and not os.path.exists(name):
         name, test = name.split("::", 1)
     text, encoding = read_source(name)
-    script = Script(Path(os.path.abspath(name)), text, encoding, tuple(args), test)
-    if not parse(text, script.path).body:
+    if is_notebook(path := Path(os.path.abspath(name))):
+        pin_lines(str(path), text)
+    if not (tree := parse(text, path)).body:
         raise ToolError(f"{name} is empty: it has no code to run")
-    return script
+    return Script(path, text, encoding, tuple(args), test, module or module_name(path, tree))
 
 
 def read_source(path: str | os.PathLike[str]) -> tuple[str, str]:
     """A Python file's text, without a BOM and with LF line ends, and its encoding."""
+    if is_notebook(path):
+        return notebook_text(path), "utf-8"
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -113,4 +130,4 @@ def source_line(position: Position | None) -> str:
     if not position:
         return ""
     linecache.checkcache(position.file)
-    return linecache.getline(position.file, position.line).strip()
+    return "".join(lines_of(position.file)[position.line - 1 : position.line]).strip()

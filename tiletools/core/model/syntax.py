@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import re
 import threading
 import warnings
 from typing import Any
 
+from tiletools.core.model.ipynb import lines_of
 from tiletools.core.model.position import Position
 
 _SIZE_MAKERS = ("dynamic", "symbolic", "Var")
@@ -27,7 +27,7 @@ def parse_python(text: str | bytes, filename: str = "<unknown>", mode: str = "ex
 def read_tree(file: str) -> ast.Module:
     """The syntax tree of a file as it was run; an empty one if the file has changed since, and no longer parses."""
     try:
-        return parse_python("".join(linecache.getlines(file)))
+        return parse_python("".join(lines_of(file)))
     except (SyntaxError, ValueError):
         return ast.Module([], [])
 
@@ -74,7 +74,7 @@ def declaration_in(file: str, function: ast.FunctionDef | None, name: str) -> Po
 
 def naming_line(binding: Position, name: str) -> Position:
     """The line that names a variable: where it is bound, unless that is the call of a macro with such a parameter."""
-    if re.search(rf"\b{re.escape(name)}\b", linecache.getline(binding.file, binding.line)):
+    if re.search(rf"\b{re.escape(name)}\b", "".join(lines_of(binding.file)[binding.line - 1 : binding.line])):
         return binding
     parameters = (node for node in ast.walk(read_tree(binding.file)) if isinstance(node, ast.arg) and node.arg == name)
     return next((Position(binding.file, each.lineno) for each in parameters), binding)

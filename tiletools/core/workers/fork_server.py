@@ -82,15 +82,18 @@ def _send(kind: str, payload: object) -> Connection:
     return _channel
 
 
-def _answer(channel: Connection, problem: ToolError | None, *, in_worker: bool) -> None:
-    """Run the job that waits on the channel, and send back how it ended."""
+def _answer(channel: Connection, problem: ToolError | None, *, as_client: bool) -> None:
+    """Run the job that waits on the channel, and send back how it ended.
+
+    With `as_client`, this process takes on the client's working folder and environment.
+    """
     global _channel
     _channel, pid = channel, os.getpid()
     try:
         folder, environment, job = pickle.loads(channel.recv_bytes())
         if problem:
             raise problem
-        if in_worker:
+        if as_client:
             os.chdir(folder)
             for name, value in environment.items():
                 os.environ.pop(name, None) if value is None else os.environ.update({name: value})
@@ -168,7 +171,7 @@ class _Server:
             while self.spares:  # they lack what is about to be loaded, and end when their socket closes
                 self.spares.popitem()[1].close()
             os.write(status, NUMBER.pack(0))
-            _answer(Connection(os.dup(theirs[0])), self.problem, in_worker=False)
+            _answer(Connection(os.dup(theirs[0])), self.problem, as_client=self.is_branch)
             gc.freeze()
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # workers would copy free pages before they use them
             os.close(status)
@@ -216,7 +219,7 @@ class _Server:
             os.mkdir(tempfile.tempdir)
             os.environ["TILELANG_CACHE_DIR"] = os.path.join(tempfile.tempdir, "cache")
             gc.enable()
-            _answer(Connection(channel), self.problem, in_worker=True)
+            _answer(Connection(channel), self.problem, as_client=True)
         finally:
             os._exit(0)
 

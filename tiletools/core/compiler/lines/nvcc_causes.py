@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 import re
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from tiletools.core.compiler.lines.kernel_parts import Parts
 from tiletools.core.cuda.nvcc_errors import cuda_lines
 from tiletools.core.cuda.source_map import CUDA_FILE, MappedText
 from tiletools.core.ir.statements import buffers_of, declared_names, position_of
+from tiletools.core.model.ipynb import lines_of
 from tiletools.core.model.position import Position
 
 _KERNEL = "__global__"
@@ -82,5 +82,5 @@ def _bits(buffer: Buffer) -> int:
 
 
 def _lines_holding(file: str, text: str) -> Iterator[Position]:
-    lines = enumerate(linecache.getlines(file), 1) if _WORD.search(text) else ()
+    lines = enumerate(lines_of(file), 1) if _WORD.search(text) else ()
     return (Position(file, number) for number, line in lines if text in line)

@@ -99,6 +99,10 @@ class DryDevice(Device):
     def excuse(self, error: BaseException) -> str | None:
         return self._recovery.excuse(error)
 
+    def forget(self) -> None:
+        for record in (self._recovery.lost_kernels, self._recovery.skipped, self._reads.passed_over):
+            record.clear()
+
     def account(self, ending: Ending) -> Ending:
         lost, stop = self._recovery.lost_kernels, ending.stop
         skipped = (*lost[1:], *self._recovery.skipped)

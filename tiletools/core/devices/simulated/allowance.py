@@ -21,6 +21,10 @@ class Allowance:
         self.has_refused = False  # some work was left out for it
         self._held: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
+    def renew(self) -> None:
+        """As if no work had been done."""
+        self._spent, self.has_refused = 0.0, False
+
     def steps(self, *, sparing: bool = False) -> float:
         """What the next one may take; little, if one is `sparing` because no real value can come of it."""
         is_spent = self._spent > _BUDGETS_IN_A_RUN * self.budget

@@ -89,6 +89,11 @@ class SimulatedDevice(DryDevice):
             SimulatingLauncher(kernel, self.host, self._reads, lambda: False, ledger)(*values)
         return Simulation(tuple(ledger.launches), _findings(ledger, []))
 
+    def forget(self) -> None:
+        super().forget()
+        self._ledger.clear()
+        self._checks.have_passed, self._checks.mismatches, self._checks.undecided = False, [], []
+
     def account(self, ending: Ending) -> Ending:
         ending, checks = super().account(ending), self._checks
         gaps = tuple(dict.fromkeys(self._gaps(ending)))

@@ -56,6 +56,13 @@ class Ledger:
             Allowance(budget and min(budget, self.simulating.ptx_budget)),
         )
 
+    def clear(self) -> None:
+        """As if nothing had been launched."""
+        for record in (self.launches, self.findings, self.ptx_findings, self._recent):
+            record.clear()
+        self.allowance.renew()
+        self.ptx_allowance.renew()
+
     def recall(self, key: Hashable) -> Performance | None:
         """A recent launch with the same inputs."""
         if key in self._recent:

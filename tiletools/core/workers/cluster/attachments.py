@@ -15,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 
+from tiletools.core.model.ipynb import is_notebook
 from tiletools.core.model.kernel import Boxed
 from tiletools.core.model.script import MAX_BYTES, Script
 from tiletools.core.model.syntax import parse_python
@@ -22,10 +23,11 @@ from tiletools.core.model.syntax import parse_python
 
 def pack(script: Script) -> dict[str, bytes]:
     """The script, the modules beside it that it imports, and the small files there that its arguments name."""
-    root = script.path.parent
-    files = {script.path.name: script.text.encode(script.encoding)}
+    root, own = script.root, script.path.relative_to(script.root)
+    files = {str(own): script.path.read_bytes() if is_notebook(own) else script.text.encode(script.encoding)}
     named = [Path(argument.rpartition("=")[2]).absolute() for argument in script.args]
-    waiting = [*_imported(script.text, root, root), root / "conftest.py", *named]
+    waiting = [*_imported(script.text, script.path.parent, root), root / "conftest.py", *named]
+    waiting += [root / package / "__init__.py" for package in own.parents[:-1]]
     while waiting:
         path = waiting.pop()
         with contextlib.suppress(OSError, ValueError):  # most names are no file, or none below the root

@@ -32,7 +32,7 @@ class Cluster:
 
     def __init__(self, address: str, script: Script, warn: Callable[[str], None]) -> None:
         self._address, self._warn = address, warn
-        self._root, self._files = script.path.parent, attachments.pack(script)
+        self._root, self._files = script.root, attachments.pack(script)
         self._gpu: Gpu | None = None  # that jobs ask for
         self._software = machine.software()
         self._preparations: list[Callable[[], object]] = []
