@@ -25,6 +25,7 @@ def install_torch_cuda(arch: Arch, placement: Placement, residence: Residence, o
     With the two classes as they are, every op runs on the CPU; a device may give subclasses. `on_made_up` is called
     when the script gets an answer that it cannot rely on, such as the memory in use.
     """
+    ties.cuda_device_attribute.resolve()  # an older release asks the driver on import, if PyTorch has a GPU
     os.putenv(_VISIBLE, "")  # for the driver alone: os.environ stays as the script expects it
     on_undo(lambda: os.putenv(_VISIBLE, os.environ[_VISIBLE]) if _VISIBLE in os.environ else os.unsetenv(_VISIBLE))
     install_answers(arch, on_made_up)
