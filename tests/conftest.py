@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from tiletools.core.cuda.present import present_gpu
+
+os.environ["TILETOOLS_SERVER"] = "0"  # tests/server turns it on
 
 ROOT = Path(__file__).parent.parent
 BUGS = ROOT / "fixtures" / "bugs"

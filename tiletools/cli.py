@@ -18,6 +18,7 @@ COMMANDS = {
     "simulate": "run a script's kernels on the CPU, and find their mistakes",
     "analyze": "count flops and bytes, and bound a kernel's time",
     "timeline": "record where a kernel's time goes, on a GPU",
+    "server": "show or stop the process that keeps TileLang loaded between commands",
 }
 
 

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, request_from, run_command, script_parser, show_notes
+from tiletools.core.console.command import Result, add_watch, request_from, run_command, script_parser, show_notes
 from tiletools.core.errors import UsageError
 from tiletools.core.files import check_output, write_output
 from tiletools.core.model.arch import Gpu, find_arch
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     text = "run nvcc, so that occupancy counts registers too (a few seconds a kernel)"
     parser.add_argument("--registers", action="store_true", help=text)
     parser.add_argument("--roofline", metavar="FILE", help="write a roofline plot: .png, .svg or .pdf")
+    add_watch(parser)
     parser.add_argument("--graph", metavar="FILE", help="write the dataflow graph: .svg, .png, .pdf or .dot")
     return run_command(parser, argv, _work)
 

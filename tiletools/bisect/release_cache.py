@@ -63,7 +63,7 @@ class Edition:
             _link_z3(folder)
         own = {name: value for name, value in os.environ.items() if name not in FOLDER_VARIABLES}
         paths = [each for each in own.get("PYTHONPATH", "").split(os.pathsep) if each and "3rdparty/tvm" not in each]
-        return {**own, "PYTHONPATH": os.pathsep.join([str(folder), *paths])}
+        return {**own, "PYTHONPATH": os.pathsep.join([str(folder), *paths]), "TILETOOLS_SERVER": "0"}
 
 
 def cache_folder() -> Path:

@@ -12,6 +12,7 @@ from tiletools.core.compatibility.ties import PassContext
 from tiletools.core.console import terminal
 from tiletools.core.console.command import (
     Result,
+    add_watch,
     at_least,
     pass_config,
     request_from,
@@ -40,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--arch", metavar="ARCHS", action="append", default=[], help=text)
     text = "lay a pass config over each kernel's own, as in tl.disable_wgmma=true"
     parser.add_argument("--pass-config", metavar="KEY=VALUE", type=pass_config, action="append", default=[], help=text)
+    add_watch(parser)
     add_lowering_limit(parser)
     add_budget(parser)
     add_scheduler_option(parser)

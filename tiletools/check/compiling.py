@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 from tiletools.core.compiler.arch_limits import Footprint, exceeded_limit, needs_of
 from tiletools.core.compiler.backends import build_as_tilelang, build_launcher
-from tiletools.core.compiler.kernel_warnings import KernelWarning, sending_pass_warnings
+from tiletools.core.compiler.kernel_warnings import KernelWarning
 from tiletools.core.compiler.lowering import Lowered, lower, lowered_once, require_features
-from tiletools.core.compiler.spans import SpanKeeper
+from tiletools.core.compiler.shared_lowering import lower_whole
 from tiletools.core.cuda.toolchain import Usage
 from tiletools.core.devices.host_code import refusal
 from tiletools.core.model.failure import Failed, Failure, Stage
 from tiletools.core.model.kernel import Kernel, Launch
+from tiletools.core.workers.fork_server import send_event
 from tiletools.core.workers.runner import Limits, Runner
 
 if TYPE_CHECKING:
@@ -57,8 +58,7 @@ def examine(kernel: Kernel, launches: Sequence[Launch], depth: Depth, limits: Li
 
 def examine_here(kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
     """In a worker. It raises `Failed` for a failure that is not a launch's, and sends the warnings as events."""
-    with sending_pass_warnings(kernel) as listener:
-        lowered = lower(kernel, [SpanKeeper(), listener], host=True)
+    lowered, _ = lower_whole(kernel, send_event)
     usage, unbuilt = _build(kernel, lowered, depth)
     require_features(kernel)
     if not kernel.is_cuda:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tiletools.core.console.command import Result, run_command, script_parser
+from tiletools.core.console.command import Result, add_watch, run_command, script_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +31,7 @@ def _work(args: argparse.Namespace) -> Result:
 def _parser() -> argparse.ArgumentParser:
     description = "Print the CUDA, PTX or SASS of every kernel that a script compiles. No GPU is needed."
     parser = script_parser("compile-only", description, arch=False, output_ending="/")
+    add_watch(parser)
     add = parser.add_argument_group("what to make").add_argument
     targets: dict[str, Any] = {"dest": "targets", "action": "append", "default": []}
     text = "sm_80, sm_90a, hopper, b200, ... (default: the script's own, else this GPU's, else sm_80)"

@@ -62,14 +62,18 @@ def remove_if_ours(path: str | os.PathLike[str]) -> None:
         Path(os.path.realpath(path)).unlink(missing_ok=True)
 
 
+def cache_folder() -> Path:
+    """Ours, in the user's cache."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tiletools")
+
+
 def _receipt(name: str, content: bytes) -> dict[str, object]:
     return {"format": _RECEIPT_FORMAT, "path": name, "sha256": hashlib.sha256(content).hexdigest()}
 
 
 def _receipt_path(name: str) -> Path:
     key = hashlib.sha256(os.fsencode(name)).hexdigest()
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(cache, "tiletools", "written", key[:2], key[2:32])
+    return cache_folder() / "written" / key[:2] / key[2:32]
 
 
 def _keep_receipt(name: str, content: bytes) -> None:

@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 from typing import NoReturn
 
+from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.backtraces import skip_cpp_stacks
 from tiletools.core.compatibility.release import require_tilelang
+from tiletools.core.compiler.lowering import lower
 from tiletools.core.compiler.spans import keep_user_lines
+from tiletools.core.compiler.store import keep_builds
 from tiletools.core.cuda.installation import cuda_home
 from tiletools.core.cuda.present import present_gpu
-from tiletools.core.workers.fork_server import serve
+from tiletools.core.model.kernel import Boxed, Kernel
+from tiletools.core.workers.lasting import daemon
+from tiletools.core.workers.lessons import is_lasting
 
 
 def main() -> NoReturn:
     """Serve workers that can run a script."""
-    serve(_load)
+    daemon.serve(_load, _rehearse)
 
 
 def _load() -> None:
@@ -29,3 +34,28 @@ def _load() -> None:
 
     keep_user_lines()
     warm_up()
+    if is_lasting():
+        keep_builds()
+        daemon.fresh_starts.append(_draw_seeds)
+
+
+def _draw_seeds() -> None:
+    """As a new process has them."""
+    import numpy
+    import torch
+
+    numpy.random.seed()
+    torch.default_generator.seed()
+
+
+def _rehearse() -> None:
+    """The first GEMM of a process loads more of TileLang, and fills its caches."""
+    T = ties.language.resolve()
+
+    def sample() -> None:
+        with T.Kernel(1):
+            tile, total = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(tile)
+            T.gemm(tile, tile, total, clear_accum=True)
+
+    lower(Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"}), host=True)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, at_least, request_from, run_command, script_parser
+from tiletools.core.console.command import Result, add_watch, at_least, request_from, run_command, script_parser
 from tiletools.core.errors import UsageError
 from tiletools.core.files import check_output, write_output
 from tiletools.core.model.finding import DEFAULT_BUDGET, LEVELS, Simulating
@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = script_parser("simulate", text, configs=1)
     text = "source: the kernel as it was written; ptx: as the arch gets it; both: the one against the other (default)"
     parser.add_argument("--level", choices=LEVELS, default="both", help=text)
+    add_watch(parser)
     add_budget(parser)
     text = "cores for a launch's blocks at the ptx level; the result is the same (default: all)"
     parser.add_argument("-j", "--jobs", metavar="N", type=at_least(1), help=text)

@@ -44,7 +44,7 @@ class _Suite:
         self.items: dict[str, pytest.Item] | None = None
         self.reports: list[Any] = []
         self.problem = ""
-        self.deselected = 0
+        self.deselected: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> None:
@@ -64,7 +64,7 @@ class _Suite:
             self.reports.append(self.config.hook.pytest_report_to_serializable(config=self.config, report=report))
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self.deselected += len(items)
+        self.deselected += [each.nodeid for each in items]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
@@ -95,7 +95,7 @@ def collect(request: Request, words: Sequence[str]) -> None:
 def inventory() -> Inventory:
     """In a worker: what was collected."""
     tests = {name: each.location for name, each in (_suite.items or {}).items()}
-    return Inventory(tests, tuple(_suite.reports), _suite.deselected)
+    return Inventory(tests, tuple(_suite.reports), tuple(_suite.deselected))
 
 
 def run_test(name: str) -> Tried:

@@ -23,7 +23,7 @@ from tiletools.core.model.finding import Simulating
 from tiletools.core.model.kernel import Kernel, Launch
 from tiletools.core.model.request import Ending, Mode, Request
 from tiletools.core.model.script import Script
-from tiletools.core.workers.runner import Limits, Workers, in_parallel, shared_workers
+from tiletools.core.workers.runner import Limits, Workers, in_parallel, let_servers_last, shared_workers
 from tiletools.simulate import load_comparisons, simulating
 from tiletools.suites import collected
 from tiletools.suites.annotations import annotation
@@ -52,6 +52,7 @@ class Relay:
             raise pytest.UsageError("--tiletools-budget must be at least 0, and --tiletools-timeout above 0")
         with _as_usage_error():
             self._archs = list(dict.fromkeys(map(find_arch, names))) or [default_arch()]
+            let_servers_last()
             self._trunk = shared_workers()
             config.add_cleanup(simulating(arch=self._archs[0].name, level="source", quiet=True).start().stop)
         self._config, self._is_named, self._suites = config, bool(names), dict[Arch, Workers]()
@@ -72,17 +73,16 @@ class Relay:
             self._trunk.prepare(prepare_quick_builds)
             self._trunk.prepare(load_comparisons)
             inventories = in_parallel(self._inventory, self._archs)
-        items = []
+        items, left_out = list[pytest.Item](), list[pytest.Item]()
         for arch, inventory in zip(self._archs, inventories, strict=True):
             for report in map(self._report, inventory.reports):
                 report.nodeid = self._name(report.nodeid, arch)
                 hook.pytest_collectreport(report=report)
             items += [self._item(session, arch, name, place) for name, place in inventory.tests.items()]
-        left_out = [None] * sum(each.deselected for each in inventories)
-        hook.pytest_collectreport(report=pytest.CollectReport("", "passed", None, items))
-        if reporter := config.pluginmanager.get_plugin("terminalreporter"):
-            reporter.stats.update({"deselected": left_out} if left_out else {})
-            reporter._numcollected += len(left_out)
+            left_out += [self._item(session, arch, name, (name, None, name)) for name in inventory.deselected]
+        hook.pytest_collectreport(report=pytest.CollectReport("", "passed", None, [*items, *left_out]))
+        if left_out:
+            hook.pytest_deselected(items=left_out)
         others = [plugin for name, plugin in config.pluginmanager.list_name_plugin() if name not in _ORDERING_PLUGINS]
         ordering = config.pluginmanager.subset_hook_caller("pytest_collection_modifyitems", others)
         ordering(session=session, config=config, items=items)

@@ -19,7 +19,7 @@ class Inventory:
 
     tests: Mapping[str, tuple[str, int | None, str]]
     reports: tuple[dict[str, Any], ...]  # of the files that failed or were skipped
-    deselected: int
+    deselected: tuple[str, ...]
 
 
 @dataclass(frozen=True)

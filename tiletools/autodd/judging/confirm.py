@@ -14,7 +14,7 @@ from tiletools.core.workers.runner import Limits, ServerProgram, Workers
 HANG_SECONDS = 15  # for a program that is to hang on a GPU; long enough for nvcc, too
 _START_SECONDS = 8  # allowed for importing TileLang
 _NO_CUDA = "AssertionError: Torch not compiled with CUDA"  # no check of the program's has failed then
-_UNTRACED = {"PYTHONUNBUFFERED": "1", "TL_LOWER_TRACE": "0", "TILELANG_PASS_DIFF": "0"}
+_UNTRACED = {"PYTHONUNBUFFERED": "1", "TL_LOWER_TRACE": "0", "TILELANG_PASS_DIFF": "0", "TILETOOLS_SERVER": "0"}
 
 
 class FreshPython:
@@ -23,7 +23,8 @@ class FreshPython:
     def __init__(self, *, preload: bool, gpu: bool = False) -> None:
         self.preloaded = preload
         entry = f"{fresh.__name__}:{'serve_with_tilelang' if preload else 'serve_bare'}"
-        self._workers = Workers(ServerProgram(entry, _UNTRACED if gpu else {**_UNTRACED, "CUDA_VISIBLE_DEVICES": ""}))
+        program = ServerProgram(entry, _UNTRACED if gpu else {**_UNTRACED, "CUDA_VISIBLE_DEVICES": ""})
+        self._workers = Workers(program, may_last=preload and not gpu)
 
     def suits(self, text: str) -> bool:
         """Whether the program would do nothing but import before it imports TileLang."""

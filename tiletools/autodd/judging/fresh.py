@@ -12,8 +12,9 @@ from typing import NoReturn
 
 from tiletools.core.compatibility.backtraces import skip_cpp_stacks
 from tiletools.core.compatibility.release import require_tilelang
-from tiletools.core.workers.fork_server import serve, watch_in_client
+from tiletools.core.workers.fork_server import watch_in_client
 from tiletools.core.workers.guard.install import Guard
+from tiletools.core.workers.lasting.daemon import serve
 
 REFUSED = 213  # the exit status when the guard has stopped the program
 

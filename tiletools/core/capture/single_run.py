@@ -10,6 +10,7 @@ from tiletools.core.compiler.lowering import require_features
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.kernel import Kernel, Launch
 from tiletools.core.model.request import Ending, Imported, Mode, Request, Run, Visited
+from tiletools.core.workers.imported_files import imported_files
 from tiletools.core.workers.runner import Limits, Runner, shared_workers
 from tiletools.core.workers.writes import KeptWrites, PytestReport, command_writes
 
@@ -56,6 +57,7 @@ def run_once(
             launches.append(event)
         elif isinstance(event, Imported):
             modules[event.name] = event.path
+            imported_files.add(event.path)
         failure = event.failure if isinstance(event, Visited) else event
         if isinstance(failure, Failure) and failure not in failures:
             failures.append(failure)

@@ -222,6 +222,19 @@ COPIES = {
     "torch_assert_close": ("tilelang.utils.tensor", "tilelang.utils", "tilelang.profiler", "tilelang.testing"),
 }
 
+# The libraries whose functions TileLang's own modules import by name
+LIBRARIES_USED = (
+    "typing_extensions",
+    "tqdm",
+    "cloudpickle",
+    "numpy",
+    "psutil",
+    "ml_dtypes",
+    "packaging",
+    "pytest",
+    "z3",
+)
+
 # Folders of TileLang, by which a traceback tells how far a kernel has got
 LANGUAGE_FOLDER = os.path.join("tilelang", "language", "")
 BUILDER_FOLDER = os.path.join(LANGUAGE_FOLDER, "eager", "")

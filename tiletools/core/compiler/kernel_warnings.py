@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,21 +51,21 @@ def send_frontend_warnings() -> None:
 
 
 @contextlib.contextmanager
-def sending_pass_warnings(kernel: Kernel) -> Iterator[PassObserver]:
-    """In a worker: an observer, to follow a `SpanKeeper`, that sends the warnings of each pass as events."""
+def hearing_pass_warnings(kernel: Kernel, hear: Callable[[KernelWarning], object]) -> Iterator[PassObserver]:
+    """An observer, to follow a `SpanKeeper`, that hands on the warnings of each pass."""
     usual = os.dup(2)
     with tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), 2)  # the C++ code knows no other way to warn
         try:
-            yield _Listener(log.fileno(), launch_position(kernel.func) or kernel.position)
+            yield _Listener(log.fileno(), launch_position(kernel.func) or kernel.position, hear)
         finally:
             os.dup2(usual, 2)
             os.close(usual)
 
 
 class _Listener(PassObserver):
-    def __init__(self, log: int, launch: Position | None) -> None:
-        self._log, self._launch, self._read = log, launch, 0
+    def __init__(self, log: int, launch: Position | None, hear: Callable[[KernelWarning], object]) -> None:
+        self._log, self._launch, self._hear, self._read = log, launch, hear, 0
         self._given: list[Any] = []
 
     def before(self, module: Module, run: PassRun) -> None:
@@ -80,7 +80,7 @@ class _Listener(PassObserver):
         statements = [each for func in self._given for each in walk(func)]
         for warning in dict.fromkeys(_warnings_in(text)):
             position = warning.position or _place(warning.message, statements) or self._launch
-            send_event(replace(warning, position=position, pass_name=run.name))
+            self._hear(replace(warning, position=position, pass_name=run.name))
 
 
 def _warnings_in(log: str) -> Iterator[KernelWarning]:

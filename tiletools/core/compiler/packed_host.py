@@ -131,4 +131,4 @@ def _compiled(kernel: Kernel, source: MappedText) -> bytes:
             f"Compilation error:\n{error.output}"
         )
 
-    return stored(("host", source.text), compile_text)
+    return stored(("host", source.text), compile_text, lasts=True)

@@ -1,4 +1,8 @@
-"""Compiled code that the workers of one fork server share, so that no text is compiled twice. It ends with them."""
+"""What has been compiled, so that nothing is compiled twice.
+
+The workers of one fork server share it. A lasting server keeps it in the user's cache, under a key that has all the
+software in it, and the variables that the compilers read.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +12,36 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tiletools.core.compiler.lowering import running_nvcc
 from tiletools.core.cuda import toolchain
+from tiletools.core.cuda.software import software_digest
 from tiletools.core.cuda.source_map import MappedText, map_ptx
 from tiletools.core.cuda.toolchain import Binary
+from tiletools.core.files import cache_folder
 from tiletools.core.model.kernel import Kernel
+from tiletools.core.workers import fork_server
+from tiletools.core.workers.lasting import daemon
 
 T = TypeVar("T")
 
+MOST_BYTES = 512 << 20
+_FORMAT = 1
 _COMPILER_CONFIGS = ("tl.device_compile_flags", "tl.enable_fast_math", "tl.ptxas_register_usage_level")
-_KEPT = 1000  # entries, of about half a megabyte each
+_VARIABLES = ("TL_", "TILELANG_", "TVM_", "NVCC_", "CUDA_HOME", "CUDAFE", "PTXAS", "CICC", "CC", "CXX", "PATH")
+_IRRELEVANT = ("TILELANG_CACHE_DIR", "TILELANG_PRINT_ON_COMPILATION", "TVM_FFI_CACHE_DIR")
+_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_READING_FLAG = re.compile(r"(?<![\w-])(-I|-i[a-z]|--\w*-?include|-optf|--options-file|@)")
+_OWN_INCLUDE = re.compile(r'#\s*include\s*("|<[./]|\w)')
+_NAME = re.compile(r"\b[A-Za-z_]\w*?(?=(?:_+\d+)*\b)")
 _folder: Path | None = None
+_lasting: Path | None = None
 
 
 def prepare_quick_builds() -> None:
@@ -36,44 +53,87 @@ def prepare_quick_builds() -> None:
         toolchain.warm_up(Path(tempfile.mkdtemp(dir=scratch)))
 
 
+def keep_builds() -> None:
+    """In a lasting server: keep what is compiled from one command to the next."""
+    global _lasting
+    prepare_quick_builds()
+    daemon.chores.append(toolchain.precompile_wanted)
+    with contextlib.suppress(OSError):
+        builds_folder().mkdir(0o700, parents=True, exist_ok=True)
+        _lasting = builds_folder() if os.access(builds_folder(), os.W_OK) else None
+
+
+def builds_folder() -> Path:
+    """Where a lasting server keeps them. It can be removed at any time."""
+    return cache_folder() / f"builds-{_FORMAT}"
+
+
 def folders() -> list[str]:
     """Where the store is, if there is one. It may be another fork server's."""
-    return [str(_folder)] if _folder else []
+    return [str(each) for each in (_folder, _lasting) if each and each.is_dir()]
 
 
 def sharing() -> Callable[[], None]:
     """In a worker: the preparation with which a fork server that it starts uses the same store."""
-    return functools.partial(_use, _folder)
+    return functools.partial(_use, _folder, _lasting, fork_server.command_token)
 
 
-def _use(folder: Path | None) -> None:
-    global _folder
-    _folder = folder
+def _use(folder: Path | None, lasting: Path | None, token: str) -> None:
+    global _folder, _lasting
+    _folder, _lasting, fork_server.command_token = folder, lasting, token
 
 
-def stored(key: object, make: Callable[[], T]) -> T:
-    """What `make` gave for a key with this `repr`, in any worker. While one makes it, the others wait."""
-    if _folder is None:
-        return make()
-    path = _folder / hashlib.sha256(repr(key).encode()).hexdigest()
-    with open(path, "a+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+def reads_other_files(text: str, pass_configs: Mapping[str, Any]) -> bool:
+    """Whether compiling this CUDA may read a header of the user's, which no key has."""
+    flags = pass_configs.get("tl.device_compile_flags") or ""
+    return bool(_OWN_INCLUDE.search(text) or _READING_FLAG.search(str(flags))) or any(
+        map(os.environ.get, _SEARCH_VARIABLES)
+    )
+
+
+def stored(key: object, make: Callable[[], T], *, lasts: bool = False) -> T:
+    """What `make` gave for a key with this `repr`, in any worker. While one makes it, the others wait.
+
+    It is forgotten when the command ends, unless it `lasts`. Then the key and the software must decide it alone.
+    """
+    with contextlib.ExitStack() as stack:
+        file = None
+        with contextlib.suppress(OSError):  # the cache has been removed, or its disk is full
+            if path := _entry(key, lasts):
+                fcntl.flock(file := stack.enter_context(open(path, "a+b", buffering=0)), fcntl.LOCK_EX)
+        if not (file and path):
+            return make()
         file.seek(0)
         with contextlib.suppress(EOFError, pickle.UnpicklingError):  # it is new, or its maker failed or was killed
-            return pickle.load(file)
+            value = pickle.loads(file.read())
+            os.utime(file.fileno())
+            return value
         value = make()
-        file.truncate(0)
-        pickle.dump(value, file)
-    _prune(_folder)
+        with contextlib.suppress(OSError):
+            file.truncate(0)
+            file.write(pickle.dumps(value))
+            _prune(path.parent)
     return value
 
 
+def _entry(key: object, lasts: bool) -> Path | None:
+    settings = sorted(
+        each for each in os.environ.items() if each[0].startswith(_VARIABLES) and each[0] not in _IRRELEVANT
+    )
+    folder, scope = (_lasting, software_digest()) if lasts and _lasting else (_folder, fork_server.command_token)
+    return folder and folder / hashlib.sha256(repr((key, scope, settings)).encode()).hexdigest()
+
+
+def _is_stored(key: object) -> bool:
+    return bool((path := _entry(key, True)) and path.is_file() and path.stat().st_size)
+
+
 def _prune(folder: Path) -> None:
-    """Drop the older half of a full store: on a cluster's machine, a fork server may live for weeks."""
-    if len(entries := list(os.scandir(folder))) > _KEPT:
-        with contextlib.suppress(FileNotFoundError):  # another worker is at it
-            for entry in sorted(entries, key=lambda each: each.stat().st_mtime)[: _KEPT // 2]:
-                os.unlink(entry)
+    """Drop the entries that were used longest ago, until the rest fits."""
+    total = 0
+    for entry in sorted(os.scandir(folder), key=lambda each: -each.stat().st_mtime):
+        if (total := total + max(entry.stat().st_size, MOST_BYTES >> 12)) > MOST_BYTES:
+            os.unlink(entry)
 
 
 def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_host: bool = False) -> Binary:
@@ -82,15 +142,27 @@ def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_
     With `quick`, NVRTC stands in for nvcc. `with_host` says that the text has host code too.
     """
     configs = kernel.pass_configs
-    compile_cuda: Callable[..., Binary] = toolchain.compile_quickly if quick else toolchain.compile_cuda
+    settings = (kernel.arch, kernel.compiler, with_host, [configs.get(name) for name in _COMPILER_CONFIGS])
+    compile_cuda: Callable[..., Binary] = toolchain.compile_cuda
     if with_host:
         compile_cuda = functools.partial(toolchain.compile_cuda, emit="object")
     elif kernel.compiler == "nvrtc":
         compile_cuda = toolchain.compile_with_nvrtc
-    # With flags, the text may include a header of the working folder.
-    own_headers = configs.get("tl.device_compile_flags") and os.getcwd()
-    settings = [configs.get(name) for name in _COMPILER_CONFIGS]
-    key = (cuda.text, kernel.arch, kernel.compiler, quick, settings, own_headers)
+    # NVRTC has the optimizer of nvcc and other system headers, so the two differ in the names that they accept.
+    names = (sorted({*_NAME.findall(cuda.text)}), settings)
+    is_plain = compile_cuda is toolchain.compile_cuda
+    is_known = _lasting and _is_stored(names)
+    if quick := is_plain and bool(quick or is_known) and not _is_stored((cuda.text, settings, False)):
+        compile_cuda = toolchain.compile_quickly
+
+    def build() -> Binary:
+        return compile_cuda(cuda, kernel.arch, configs)
+
     with running_nvcc(kernel):
-        binary = stored(key, lambda: compile_cuda(cuda, kernel.arch, configs))
+        if reads_other_files(cuda.text, configs):
+            return build()
+        binary = stored((cuda.text, settings, quick), build, lasts=True)
+    if _lasting and is_plain and not (quick or is_known):
+        stored(names, bool, lasts=True)
+        toolchain.want_header(cuda, kernel.arch, configs)
     return replace(binary, ptx=map_ptx(binary.ptx.text, cuda))

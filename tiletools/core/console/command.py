@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import copy
 import functools
 import json
+import linecache
 import os
 import re
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from tiletools.core.console import terminal
 from tiletools.core.console.several import each_input, joined
+from tiletools.core.console.watching_files import changed_figures, wait_for_a_save
 from tiletools.core.errors import NoKernels, ToolError, UsageError
 from tiletools.core.model.arch import find_arch
 from tiletools.core.model.failure import Failed, Failure
@@ -29,6 +33,7 @@ from tiletools.core.model.position import Position
 from tiletools.core.model.request import DEFAULT_CONFIGS, Request, Run
 from tiletools.core.model.script import Script, load_script
 from tiletools.core.workers.guard.places import WriteRefused
+from tiletools.core.workers.imported_files import imported_files
 from tiletools.core.workers.writes import command_writes
 
 JSON_FORMAT = 1
@@ -85,6 +90,12 @@ def script_parser(
     return parser
 
 
+def add_watch(parser: argparse.ArgumentParser) -> None:
+    """Add `--watch`."""
+    text = "run again whenever the script or one of its modules is saved, and say which figures have changed"
+    parser.add_argument("--watch", action="store_true", help=text)
+
+
 def at_least(lowest: float, kind: Callable[[str], Any] = int) -> Callable[[str], Any]:
     """An argparse type for a number with a lower limit."""
 
@@ -117,11 +128,12 @@ def script_from(args: argparse.Namespace) -> Script:
 
 def request_from(args: argparse.Namespace, **fields: Any) -> Request:
     """The `Request` that the shared arguments describe. `fields` are set as well, or instead."""
-    from tiletools.core.workers.runner import shared_workers
+    from tiletools.core.workers.runner import let_servers_last, shared_workers
 
     if "arch" not in fields:
         fields["arch"] = None if args.arch is None else find_arch(args.arch)
     script = script_from(args)
+    let_servers_last(not getattr(args, "compiler_explorer", False))
     command_writes.begin(script, allowed=args.allow_writes)
     if not getattr(args, "scheduler", None):
         shared_workers()  # TileLang is imported there while the command goes on
@@ -191,6 +203,8 @@ def run_command(
     try:
         if (refusal := _attempt(read_arguments)).status:
             return _conclude([("", refusal)], wants_json)
+        if getattr(inputs[0], "watch", False):
+            return _keep_watch(inputs, work, wants_json)
         return _conclude(list(_results(inputs, work, wants_json)), wants_json)
     except KeyboardInterrupt:
         return 130
@@ -199,6 +213,30 @@ def run_command(
         if not isinstance(error, BrokenPipeError):
             terminal.say(f"error: cannot write the result: {error.strerror}", "bold red")
         return 1
+
+
+def _keep_watch(
+    inputs: Sequence[argparse.Namespace], work: Callable[[argparse.Namespace], Result], wants_json: bool
+) -> int:
+    """Until Ctrl-C, or if the command was called wrongly."""
+    known: dict[str, Mapping[str, Any]] = {}
+    scripts = [os.path.abspath(each.script.partition("::")[0]) for each in inputs]
+    while True:
+        started, results = time.time_ns(), list(_results(copy.deepcopy(inputs), work, wants_json))
+        if (status := _conclude(results, wants_json)) == 130 or (status == 2 and not known):
+            return status
+        for name, result in results:
+            changes = changed_figures(known.get(name, {}), result.json)
+            for line in changes or ["no figure has changed"] * (name in known and not result.exit_status):
+                terminal.say(f"since the last run: {line}", "bold cyan", stderr=wants_json)
+            known[name] = {
+                **known.get(name, {}),
+                **{key: each for key, each in result.json.items() if each or key == "findings"},
+            }
+        terminal.say("watching for a save; Ctrl-C ends it", "dim")
+        wait_for_a_save({*scripts, *imported_files}, started)
+        linecache.checkcache()
+        terminal.say(f"\n== {time.strftime('%X')}", "bold", stderr=wants_json)
 
 
 def _results(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib
+import json
 import os
 import re
 import shutil
@@ -18,7 +19,7 @@ from tiletools.core.cuda.source_map import CUDA_FILE
 
 _COMPILATION_ERROR = 6  # NVRTC_ERROR_COMPILATION
 _HEAP_BYTES = 1 << 30  # address space, of which only the part that a header needs is touched
-_MAX_HEADERS = 4  # each takes 100 to 300 MB of disk
+_MAX_HEADERS = 6  # each takes 100 to 300 MB of disk
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
 
 
@@ -67,6 +68,24 @@ class Nvrtc:
         """The log, and the PTX of a source with line information; that is empty if NVRTC cannot compile it."""
         _, log, ptx = self._compile_with_header(source, arch, [*flags, "--generate-line-info"])
         return log, ptx
+
+    def want(self, source: str, arch: str, flags: Sequence[str]) -> None:
+        """Leave a note for `precompile_wanted`."""
+        preamble = _PREAMBLE.match(source)
+        wish = json.dumps([f"{preamble and preamble[0]}struct x;", arch, list(flags)])
+        if self._folder:
+            with contextlib.suppress(OSError):
+                (self._folder / f"{hashlib.sha256(wish.encode()).hexdigest()[:16]}.wish").write_text(wish)
+
+    def precompile_wanted(self) -> None:
+        """Make the headers that were last asked for."""
+        wishes = sorted(self._folder.glob("*.wish"), key=os.path.getmtime) if self._folder else []
+        tempfile.tempdir = str(self._folder and self._folder.parent)
+        for each in wishes:
+            wish = json.loads(each.read_text())
+            each.unlink()
+            if each in wishes[-_MAX_HEADERS:]:
+                self.build(*wish)
 
     def _compile_with_header(self, source: str, arch: str, flags: Sequence[str]) -> tuple[int, str, str]:
         home = cuda_home()

@@ -81,6 +81,18 @@ def warm_up(folder: Path) -> bool:
     return _checker is not None
 
 
+def want_header(source: MappedText, arch: str, pass_configs: Mapping[str, Any]) -> None:
+    """Ask `precompile_wanted` for the header that `compile_quickly` would need for a source like this."""
+    if _checker:
+        _checker.want(source.text, arch, _source_flags(pass_configs))
+
+
+def precompile_wanted() -> None:
+    """In a process with time to spare."""
+    if _checker:
+        _checker.precompile_wanted()
+
+
 def check_cuda(source: MappedText, arch: str, pass_configs: Mapping[str, Any], step: Step = "ptxas") -> None:
     """Raise the `NvccError` that `compile_cuda` would raise in or before `step`, at the least cost.
 
@@ -154,7 +166,7 @@ def host_compiler() -> str:
 def _source_flags(pass_configs: Mapping[str, Any]) -> list[str]:
     """The flags that TileLang gives to nvcc and to NVRTC alike."""
     configs = {str(getattr(key, "value", key)): value for key, value in pass_configs.items()}
-    flags = ["-std=c++20", *(f"-I{folder}" for folder in _include_folders())]
+    flags = ["-std=c++20", *(f"-I{folder}" for folder in include_folders())]
     extra = configs.get("tl.device_compile_flags") or ()
     for flag in [extra] if isinstance(extra, str) else extra:
         flags += shlex.split(str(flag))
@@ -165,7 +177,8 @@ def _source_flags(pass_configs: Mapping[str, Any]) -> list[str]:
     return flags
 
 
-def _include_folders() -> list[Path]:
+def include_folders() -> list[Path]:
+    """TileLang's templates, CUTLASS, and the toolkit's headers."""
     if (package := package_folder()) is None:
         raise ToolError("TileLang is not installed: `pip install tilelang`")
     root = package if (package / "3rdparty").is_dir() else package.parent  # the second is a source checkout

@@ -15,6 +15,7 @@ import gc
 import os
 import pickle
 import resource
+import secrets
 import select
 import signal
 import socket
@@ -32,13 +33,15 @@ import cloudpickle
 from tiletools.core.errors import ToolError
 from tiletools.core.files import remove_scratch
 from tiletools.core.model.failure import Failed
-from tiletools.core.workers import progress_file
+from tiletools.core.workers import lessons, progress_file
 
 T = TypeVar("T")
 
 FORK, PREPARE, BRANCH = b"f", b"p", b"b"
 NUMBER = struct.Struct("i")
 _FEW_JOBS = 4  # up to so many at a time, no worker is forked before its job
+
+command_token = ""  # differs for each command that a lasting server serves
 
 _channel: Connection | None = None
 _channel_lock = threading.RLock()
@@ -82,10 +85,11 @@ def _send(kind: str, payload: object) -> Connection:
     return _channel
 
 
-def _answer(channel: Connection, problem: ToolError | None, *, as_client: bool) -> None:
+def _answer(channel: Connection, problem: ToolError | None, *, as_client: bool, teaches: bool = False) -> None:
     """Run the job that waits on the channel, and send back how it ended.
 
-    With `as_client`, this process takes on the client's working folder and environment.
+    With `as_client`, this process takes on the client's working folder and environment. One that `teaches`
+    prepares only what its lasting server has not.
     """
     global _channel
     _channel, pid = channel, os.getpid()
@@ -97,7 +101,9 @@ def _answer(channel: Connection, problem: ToolError | None, *, as_client: bool) 
             os.chdir(folder)
             for name, value in environment.items():
                 os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-        value = pickle.loads(job)()
+        if teaches:
+            lessons.teach(job)
+        value = lessons.learn(job) if teaches else lessons.unpickled(job)()  # type: ignore[func-returns-value]
         if os.getpid() == pid:  # not a copy that the script forked
             _send("value", value)
     except Failed as failed:
@@ -110,15 +116,37 @@ def _answer(channel: Connection, problem: ToolError | None, *, as_client: bool) 
         _channel = None
 
 
-class _Server:
-    def __init__(self, control: int, lifeline: int, scratch: str | None = None) -> None:
+def load_once(load: Callable[[], None], scratch: str) -> ToolError | None:
+    """Make this process fit to fork workers from. An error is for each job to raise."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.environ["TILELANG_CACHE_DIR"] = os.path.join(scratch, "cache")
+    gc.disable()
+    try:
+        load()
+    except ToolError as error:
+        return error
+    finally:
+        gc.freeze()
+    return None
+
+
+class ForkServer:
+    """With the `scratch` folder of another, it is a branch of that one."""
+
+    def __init__(self, control: int, lifeline: int, scratch: str | None = None, problem: ToolError | None = None):
         self.control, self.lifeline = socket.socket(fileno=control), lifeline
         self.status_pipes: dict[int, int] = {}  # by the worker's pid
         self.spares: dict[int, socket.socket] = {}  # workers that wait for a job, each with the socket that brings it
         self.busiest = 0  # the most jobs that have run at once
         self.wakeup = os.pipe()
-        self.problem: ToolError | None = None
+        self.problem, self.teaches = problem, False
         self.is_branch, self.scratch = bool(scratch), scratch or tempfile.mkdtemp(prefix="tiletools-")
+
+    def serve_a_command(self) -> NoReturn:
+        """As a branch of a lasting server."""
+        global command_token
+        command_token, self.teaches = secrets.token_hex(8), True
+        self.serve()
 
     def serve(self, load: Callable[[], None] | None = None) -> NoReturn:
         # The kernel sends SIGIO when the client's end of the lifeline closes, however the client died.
@@ -129,7 +157,7 @@ class _Server:
         if select.select([self.lifeline], [], [], 0)[0]:
             self.quit()
         if load:
-            self.prepare(load)
+            self.problem = load_once(load, self.scratch)
         os.set_blocking(self.wakeup[1], False)
         signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -145,16 +173,6 @@ class _Server:
             if self.control.fileno() in ready:
                 self.accept()
 
-    def prepare(self, load: Callable[[], None]) -> None:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        os.environ["TILELANG_CACHE_DIR"] = os.path.join(self.scratch, "cache")
-        gc.disable()
-        try:
-            load()
-        except ToolError as error:
-            self.problem = error
-        gc.freeze()
-
     def accept(self) -> None:
         if self.control.recv(1, socket.MSG_PEEK) == FORK and not self.spares:
             self.add_spare()  # first, so that it inherits none of the job's files
@@ -165,13 +183,13 @@ class _Server:
         if request == BRANCH:
             if not os.fork():
                 self.leave()
-                _Server(files[0], files[1], self.scratch).serve()
+                ForkServer(files[0], files[1], self.scratch, self.problem).serve()
             theirs = files
         elif request == PREPARE:
             while self.spares:  # they lack what is about to be loaded, and end when their socket closes
                 self.spares.popitem()[1].close()
             os.write(status, NUMBER.pack(0))
-            _answer(Connection(os.dup(theirs[0])), self.problem, as_client=self.is_branch)
+            _answer(Connection(os.dup(theirs[0])), self.problem, as_client=self.is_branch, teaches=self.teaches)
             gc.freeze()
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # workers would copy free pages before they use them
             os.close(status)
@@ -265,8 +283,3 @@ def kill_worker(pid: int, *, alive: bool = True) -> None:
     for kill in (os.kill, os.killpg) if alive else (os.killpg,):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
-
-
-def serve(load: Callable[[], None]) -> NoReturn:
-    """Call `load`, then serve the control socket and the lifeline whose numbers are the program's arguments."""
-    _Server(int(sys.argv[1]), int(sys.argv[2])).serve(load)

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -26,6 +26,7 @@ from tiletools.core.model.arch import Gpu
 from tiletools.core.workers.cancellation import Cancellation, cancellation
 from tiletools.core.workers.fork_server import BRANCH, FORK, PREPARE
 from tiletools.core.workers.job import Job, Limits, Outcome, ServerGone
+from tiletools.core.workers.lasting.joining import SWITCH, join, why_off
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -45,6 +46,7 @@ _SERVER_ENVIRONMENT = {
     "TILELANG_PRINT_ON_COMPILATION": "0",
     "TL_LOWER_TRACE": "0",
     "TILELANG_PASS_DIFF": "0",
+    SWITCH: "0",  # for a command that the script runs
     "PYTHONUNBUFFERED": "1",
     "PYTHONIOENCODING": "utf-8:backslashreplace",
 }
@@ -52,7 +54,7 @@ _SERVER_ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class ServerProgram:
-    """How a fork server starts: with a function that calls `fork_server.serve`, and with these variables."""
+    """How a fork server starts: with a function that calls `daemon.serve`, and with these variables."""
 
     entry: str = "tiletools.core.preload:main"
     environment: Mapping[str, str] = field(default_factory=_SERVER_ENVIRONMENT.copy)
@@ -81,32 +83,50 @@ class Runner(Protocol):
 
 
 class Workers:
-    """A fork server, which starts at once and ends with this process. Any thread may run jobs on it."""
+    """A fork server, which starts at once and ends with this process. Any thread may run jobs on it.
 
-    def __init__(self, program: ServerProgram | None = None, *, trunk: Workers | None = None) -> None:
+    If it `may_last`, and this is a command, it is a branch of a server that outlives the command.
+    """
+
+    def __init__(
+        self, program: ServerProgram | None = None, *, trunk: Workers | None = None, may_last: bool = False
+    ) -> None:
         self._program: ServerProgram = trunk._program if trunk else program or ServerProgram()
         self._control, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._environment: dict[str, str] = trunk._environment if trunk else dict(os.environ)
         self._prepared: set[Callable[[], object]] = set(trunk._prepared if trunk else ())
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the server
-        self._process = None if trunk else self._start(theirs.fileno(), lifeline)
+        self._process: subprocess.Popen[bytes] | None = None
+        files = [theirs.fileno(), lifeline]
         if trunk:
-            socket.send_fds(trunk._control, [BRANCH], [theirs.fileno(), lifeline])
+            socket.send_fds(trunk._control, [BRANCH], files)
+        elif not (may_last and _is_a_command and not why_off() and self._join(files)):
+            self._process = self._start([*map(str, files)], files, self._log.fileno())
         theirs.close()
         os.close(lifeline)
         self.closed = False
 
-    def _start(self, control: int, lifeline: int) -> subprocess.Popen[bytes]:
+    def _join(self, files: Sequence[int]) -> bool:
+        def start(words: Sequence[str], door: Sequence[int], log: int) -> int:
+            (process := self._start(words, door, log)).returncode = 0  # nobody waits for it
+            return process.pid
+
+        if log := join(self._program, {**os.environ, **self._program.environment}, files, start):
+            with contextlib.suppress(OSError), open(log, "rb") as theirs:
+                os.dup2(theirs.fileno(), self._log.fileno(), inheritable=False)
+        return bool(log)
+
+    def _start(self, words: Sequence[str], files: Sequence[int], log: int) -> subprocess.Popen[bytes]:
         flags = ["-I", "-u"] if sys.flags.isolated else []
         python = [sys.executable, *flags, "-c", _BOOT.format(*self._program.entry.split(":"))]
         return subprocess.Popen(
-            [*self._program.wrapper, *python, str(control), str(lifeline), PACKAGE_FOLDER.parent],
-            pass_fds=(control, lifeline),
+            [*self._program.wrapper, *python, *words, PACKAGE_FOLDER.parent],
+            pass_fds=files,
             env={**os.environ, **self._program.environment},
             stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
+            stdout=log,
+            stderr=log,
             start_new_session=True,
         )
 
@@ -171,6 +191,7 @@ class Workers:
             os.close(self._lifeline)
             if self._process is None:
                 with contextlib.suppress(OSError):
+                    self._control.settimeout(_CLOSING_SECONDS)  # a lasting server may still be loading
                     self._control.recv(1)  # a branch is not our child, and its socket closes when it ends
             else:
                 if not self._program.wrapper:
@@ -181,8 +202,15 @@ class Workers:
             self._log.close()
 
 
+_is_a_command = False
 _shared: Workers | None = None
 _shared_lock = threading.Lock()
+
+
+def let_servers_last(lasts: bool = True) -> None:
+    """For a command. A user's own process that calls our functions leaves no server behind."""
+    global _is_a_command
+    _is_a_command = lasts
 
 
 def shared_workers() -> Workers:
@@ -190,7 +218,7 @@ def shared_workers() -> Workers:
     global _shared
     with _shared_lock:
         if _shared is None or _shared.closed:
-            _shared = Workers()
+            _shared = Workers(may_last=True)
             atexit.register(_shared.close)
         return _shared
 

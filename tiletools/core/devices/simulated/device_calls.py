@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tiletools.core.compatibility import ties
-from tiletools.core.compatibility.nodes import Expr, Module
-from tiletools.core.compiler.lowering import lower
-from tiletools.core.compiler.passes import Codegen, PassObserver, Skipping
-from tiletools.core.compiler.spans import SpanKeeper
+from tiletools.core.compatibility.nodes import Expr
+from tiletools.core.compiler.kernel_warnings import KernelWarning
+from tiletools.core.compiler.shared_lowering import lower_whole
 from tiletools.core.compiler.store import build_stored
 from tiletools.core.devices.launches import value_of
 from tiletools.core.ir.resources import launch_resources
@@ -40,14 +40,8 @@ _HOST_STATEMENTS = (
 )
 
 
-class _HostIR(PassObserver):
-    """Keeps what the host's code is generated from."""
-
-    module: Module | None = None
-
-    def any_codegen(self, call: Codegen, generate: Callable[[], Any]) -> Any:
-        self.module = call.module if call.host else self.module
-        return generate()
+def _say(warning: KernelWarning) -> None:
+    print(f"{warning.position}: warning: {warning.message}", file=sys.stderr)
 
 
 class CompiledKernel:
@@ -55,8 +49,8 @@ class CompiledKernel:
 
     def __init__(self, kernel: Kernel, without: Collection[str] = ()) -> None:
         self._kernel = kernel
-        self.lowered = lower(kernel, [Skipping(without), SpanKeeper(), host := _HostIR()], host=True)
-        self._hosts = list((host.module or self.lowered.artifact.host_mod).functions.values())
+        self.lowered, host = lower_whole(kernel, _say, without)
+        self._hosts = list(host.functions.values())
         self._ptx = build_stored(kernel, self.lowered.cuda, quick=True).ptx
         self._codes: dict[str, PtxCode] = {}
 

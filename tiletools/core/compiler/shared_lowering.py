@@ -1,0 +1,102 @@
+"""A kernel's lowering with its lines, its host code and its warnings, which is done once for all who need it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+from tiletools.core.compatibility import ties
+from tiletools.core.compatibility.nodes import Module
+from tiletools.core.compiler.kernel_warnings import KernelWarning, hearing_pass_warnings
+from tiletools.core.compiler.lowering import Lowered, lower, script_edits_cuda
+from tiletools.core.compiler.passes import Codegen, PassObserver, Skipping
+from tiletools.core.compiler.spans import SpanKeeper
+from tiletools.core.compiler.store import folders, stored
+from tiletools.core.cuda.source_map import MappedText
+from tiletools.core.model.kernel import Boxed, Kernel
+from tiletools.core.model.position import is_blamable
+
+_WITH_OUTPUT = ("dump", "visual", "profile", "print", "debug")  # in the names of settings that make passes show things
+
+doubts: list[str] = []  # why TileLang may lower otherwise in this process than in another
+
+
+@dataclass(frozen=True)
+class _Saved:
+    modules: Boxed  # for the device, for the host, and what the host's code is generated from
+    cuda: MappedText
+    host_code: str | None
+    warnings: tuple[KernelWarning, ...]
+
+
+class _HostIR(PassObserver):
+    module: Module | None = None
+
+    def any_codegen(self, call: Codegen, generate: Callable[[], Any]) -> Any:
+        self.module = call.module if call.host else self.module
+        return generate()
+
+
+def lower_whole(
+    kernel: Kernel, warn: Callable[[KernelWarning], object], without: Collection[str] = ()
+) -> tuple[Lowered, Module]:
+    """With the IR that the host code comes from. The passes in `without` are skipped. Raises `Failed`."""
+    warnings: list[KernelWarning] = []
+    made: list[tuple[Lowered, Module]] = []
+
+    def hear(warning: KernelWarning) -> None:
+        warnings.append(warning)
+        warn(warning)
+
+    def anew() -> tuple[Lowered, Module]:
+        with hearing_pass_warnings(kernel, hear) as listener:
+            lowered = lower(kernel, [Skipping(without), SpanKeeper(), listener, host := _HostIR()], host=True)
+        return lowered, host.module or lowered.artifact.host_mod
+
+    def save() -> _Saved:
+        made.append(anew())
+        lowered, host = made[0]
+        modules = Boxed(ties.convert([lowered.artifact.device_mod, lowered.artifact.host_mod, host]))
+        code = lowered.artifact.rt_mod
+        return _Saved(modules, lowered.cuda, code and str(code.inspect_source()), tuple(warnings))
+
+    if without or not is_reusable(kernel):
+        return anew()
+    saved = stored(("lowered", key_of(kernel)), save, lasts=True)
+    if made:
+        return made[0]
+    for each in saved.warnings:
+        warn(each)
+    device, host_mod, host = saved.modules.get()
+    code = saved.host_code and SimpleNamespace(inspect_source=functools.partial(str, saved.host_code))
+    return Lowered(SimpleNamespace(device_mod=device, host_mod=host_mod, rt_mod=code), saved.cuda), host
+
+
+def key_of(kernel: Kernel) -> object:
+    """All of a kernel that its lowering depends on. The IR has the user's lines."""
+    return kernel.ir.saved, kernel.target, kernel.pass_configs, kernel.outputs, kernel.only_lowered
+
+
+def is_reusable(kernel: Kernel) -> bool:
+    """Whether another process would lower it alike, and the passes do nothing else."""
+    settings = [*kernel.pass_configs, *(name for name in os.environ if name.startswith("TILELANG_PASS_PROFILE"))]
+    shows = any(word in str(name).lower() for name in settings for word in _WITH_OUTPUT)
+    is_usual = kernel.is_cuda and kernel.backend == "tvm_ffi" and not kernel.group
+    return bool(folders()) and is_usual and not (shows or doubts or script_edits_cuda() or _is_patched())
+
+
+def _is_patched() -> bool:
+    """Whether a function of the user's, or of a library's, stands in one of TileLang's modules or classes."""
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith(("tilelang", "tvm"))]
+    values = [value for each in modules if type(each) is ModuleType for value in list(vars(each).values())]
+    classes = {
+        id(each): each for each in values if type(each) is type and each.__module__.startswith(("tilelang", "tvm"))
+    }
+    values += [value for each in classes.values() for value in vars(each).values()]
+    files = {each.__code__.co_filename for each in values if type(each) is FunctionType}
+    return any(is_blamable(each) and not any(f"/{name}" in each for name in ties.LIBRARIES_USED) for each in files)

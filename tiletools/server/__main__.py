@@ -1,0 +1,7 @@
+"""`python -m tiletools.server`."""
+
+import sys
+
+from tiletools.cli import main
+
+sys.exit(main(["server", *sys.argv[1:]]))
