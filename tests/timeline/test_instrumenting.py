@@ -78,6 +78,15 @@ def test_nvcc_takes_the_probes_and_does_not_serialise_wgmma(small_gemm):
     assert binary.usage[0].spill_store_bytes == 0
 
 
+def test_nvcc_takes_the_probes_of_two_kernels_in_one_function(instrument, load, marked):
+    from tiletools.core.cuda.source_map import split_line_directives
+    from tiletools.core.cuda.toolchain import compile_cuda
+
+    func = load(marked.with_name("two_kernels.py")).build.get_tir(32, 4)
+    ptx = compile_cuda(split_line_directives(instrument(func, "sm_80", operations=True).cuda), "sm_80", {}, "ptx").ptx
+    assert ["%clock64" in entry for entry in ptx.text.split(".entry")[1:]] == [True, True]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -1,8 +1,12 @@
-// The recorder of tiletools.timeline. buffer.py reads what it writes.
+// The recorder of tiletools.timeline. event_buffer.py reads what it writes.
 //
 // The buffer is an array of 16-byte records. Records 0 and 1 describe the launch. Then each warp has a
 // segment of its own: three records about the warp, then its events. No two warps write to one place, so
 // there is nothing to clear between launches, and the buffer always holds the last one.
+//
+// Each T.Kernel of a PrimFunc brings this text, and they all land in one file.
+#ifndef TILETOOLS_RECORDER
+#define TILETOOLS_RECORDER
 namespace tiletools {
 
 constexpr unsigned kLaunchRecords = 2, kWarpRecords = 3, kLeastSegment = 16;
@@ -112,3 +116,4 @@ struct Recorder {
 #define TT_STORE_2(id) tt_recorder.store(id, tt_recorder.held[0], TT_NOW, 0)
 #define TT_STORE_3(id) tt_recorder.store(id, tt_recorder.held[0], tt_recorder.held[1], TT_NOW)
 #define TT_STORE_DIVERGENT(id, payload) tt_recorder.store_divergent(id, TT_NOW, tiletools::bits(payload))
+#endif
