@@ -108,3 +108,38 @@ def test_marks_that_only_some_lanes_reach_and_a_launch_after_the_session(python,
     slices = events(tmp_path / "out" / "halve.trace.json")
     assert sorted(each["args"]["payload"] for each in slices if each["name"] == "fifth") == list(range(5, 200, 32))
     assert sum(each["name"] == "all" for each in slices) == 8
+
+
+def test_each_kernel_of_one_function_gets_its_timeline(tiletools):
+    first, second = record(tiletools, FIXTURES / "timeline" / "two_kernels.py")
+    assert [(each["name"], each["grid"]) for each in (first, second)] == [
+        ("row_sums", [4, 1, 1]),
+        ("row_sums_1", [1, 1, 1]),
+    ]
+    assert [{line["line"] for line in each["lines"]} for each in (first, second)] == [{16, 17, 18}, {20}]
+
+
+def test_enable_and_disable_write_the_files_that_the_helpers_find(python, write):
+    script = write(f"""
+        import runpy, tilelang, torch
+        from tiletools import timeline
+
+        timeline.enable()
+        timeline.set_output_dir("out")
+        build = runpy.run_path({str(FIXTURES / "timeline" / "marked.py")!r})["build"]
+        kernel = tilelang.compile(build(128), out_idx=[2])
+        kernel(*torch.randn(2, 128, 128, device="cuda", dtype=torch.float16))
+        timeline.disable()
+        print(*timeline.trace_files())
+    """)
+    done = python(script)
+    assert done.returncode == 0, done.stderr
+    trace = Path(done.stdout.splitlines()[-1])
+    assert trace == script.parent / "out" / "marked.trace.json"
+    assert {each["args"]["payload"] for each in events(trace) if each["name"] == "start"} == {0, 1, 100, 101}
+
+
+def test_a_script_that_still_imports_iket_is_told_what_to_import(tiletools, write):
+    script = write("import tilelang.tools.cuda.iket\n" + (FIXTURES / "timeline" / "two_kernels.py").read_text())
+    done = tiletools("timeline", script)
+    assert (done.returncode, "from tiletools import timeline as iket" in done.stderr) == (0, True)

@@ -2,42 +2,37 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
 import functools
-import os
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tiletools.core.compatibility.release import require_tilelang
 from tiletools.core.compatibility.ties import tilelang
 from tiletools.core.compiler.passes import watch_passes
 from tiletools.core.compiler.spans import keep_user_lines
-from tiletools.core.errors import ToolError, UsageError
+from tiletools.core.errors import UsageError
+from tiletools.timeline import site_table
 
 if TYPE_CHECKING:
     from tiletools.timeline.instrument import Recording
     from tiletools.timeline.model import Timeline
 
-DEFAULT_FOLDER = "tiletools-timeline"
 DEFAULT_BUFFER_MIB = 256
 DEFAULT_MAX_SLICES = 1_000_000  # about 90 MB of JSON
 NO_GPU = "no NVIDIA GPU was found, and a timeline is measured on one"
 
 active: list[TimelineSession] = []  # outermost first; shared by all threads, since the autotuner compiles in several
+_payloads = True
 
 
 @dataclass(eq=False)
 class TimelineSession:
-    """The kernels that were compiled inside one `with session()`."""
+    """The kernels that were compiled while one session was open."""
 
     output_dir: Path
     operations: bool
-    payloads: bool
     buffer_bytes: int
     max_slices: int
     recordings: list[Recording] = field(default_factory=list, repr=False)
@@ -70,47 +65,30 @@ class TimelineSession:
         return written
 
 
-@contextlib.contextmanager
-def session(
-    *,
-    output_dir: str | os.PathLike[str] | None = None,
-    runtime_payloads: bool | None = None,
-    operations: bool = False,
-    buffer_mib: float = DEFAULT_BUFFER_MIB,
-    max_slices: int = DEFAULT_MAX_SLICES,
-    reset_events: bool = True,
-    override: bool = True,
-    disable_on_exit: bool = True,
-    disable_cache: bool = True,
-) -> Iterator[TimelineSession]:
-    """Kernels compiled inside this block record their marks and ranges, whenever they are launched.
+def record_payloads(wanted: bool) -> None:
+    """Decide whether the kernels that are compiled from now on record their payloads."""
+    global _payloads
+    _payloads = wanted
 
-    With `operations`, each tile operation gets a range too. Files are written to `output_dir` when the block ends,
-    and for later launches when Python exits. `reset_events`, `override` and `disable_cache` are accepted for
-    scripts written for IKET, and change nothing: there is no registry or callback, and the cache is always off.
-    """
-    require_tilelang()
-    import torch
 
-    if not torch.cuda.is_available():
-        warnings.warn(f"{NO_GPU}: kernels are compiled with their probes, but nothing is recorded", stacklevel=3)
-    folder = Path(output_dir or os.environ.get("TL_IKET_OUTPUT_DIR") or DEFAULT_FOLDER).absolute()
-    current = TimelineSession(folder, operations, runtime_payloads is not False, buffer_bytes(buffer_mib), max_slices)
-    stop = start(current)
-    try:
-        yield current
-    finally:
-        if disable_on_exit:
-            stop()
-    if current.recordings or not disable_on_exit:
-        _save_and_say(current)
-        atexit.register(_save_at_exit, current, os.getpid())
-    elif torch.cuda.is_available():
-        warnings.warn(
-            "no kernel with marks or ranges was compiled in this timeline session; "
-            "a @tilelang.jit function that was called before it keeps the kernel that it had",
-            stacklevel=3,
-        )
+def enable_runtime_payloads() -> None:
+    """Record payloads, as is the default."""
+    record_payloads(True)
+
+
+def disable_runtime_payloads() -> None:
+    """Record marks and ranges without their payloads."""
+    record_payloads(False)
+
+
+def runtime_payloads_enabled() -> bool:
+    """Whether a kernel that is compiled now records its payloads."""
+    return _payloads
+
+
+def event_table() -> list[dict[str, Any]]:
+    """A row for each mark and range of the kernels that were built since the latest session began, or `reset()`."""
+    return site_table.rows(payloads=_payloads)
 
 
 def buffer_bytes(mib: float) -> int:
@@ -140,21 +118,7 @@ def watch_compilations() -> None:
     from tiletools.timeline.instrument import Instrumenter
 
     def observer() -> Instrumenter:
-        return Instrumenter(tuple(active))
+        return Instrumenter(tuple(active), payloads=_payloads)
 
     keep_user_lines()
     watch_passes(observer)
-
-
-def _save_and_say(current: TimelineSession) -> None:
-    for path in current.save():
-        print(f"timeline: wrote {path}", file=sys.stderr)
-
-
-def _save_at_exit(current: TimelineSession, owner: int) -> None:
-    if os.getpid() != owner:  # a forked child has no use of its parent's GPU memory
-        return
-    try:
-        _save_and_say(current)
-    except (ToolError, RuntimeError) as error:  # RuntimeError: a kernel crashed, and took the CUDA context with it
-        print(f"timeline: error: {error}", file=sys.stderr)

@@ -15,14 +15,8 @@ from tiletools.core.files import check_output
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.position import shown_path
 from tiletools.core.model.request import Launching, Mode, Run
-from tiletools.timeline.collecting import (
-    DEFAULT_BUFFER_MIB,
-    DEFAULT_FOLDER,
-    DEFAULT_MAX_SLICES,
-    NO_GPU,
-    TimelineSession,
-    buffer_bytes,
-)
+from tiletools.timeline.collecting import DEFAULT_BUFFER_MIB, DEFAULT_MAX_SLICES, NO_GPU, TimelineSession, buffer_bytes
+from tiletools.timeline.folder_setting import DEFAULT_FOLDER
 
 if TYPE_CHECKING:
     from tiletools.timeline.output import Summary
@@ -48,7 +42,7 @@ def _work(args: argparse.Namespace) -> Result:
     from tiletools.timeline.script_run import Recorded, TimelineHooks
 
     limits = buffer_bytes(args.buffer_mib), args.max_slices
-    session = TimelineSession(Path(args.output).absolute(), not args.marks_only, True, *limits)
+    session = TimelineSession(Path(args.output).absolute(), not args.marks_only, *limits)
     request = request_from(args, mode=Mode.REAL, launching=Launching(seeded=True), allow_writes=True)
     check_output(session.output_dir / "kernel.trace.json")
     if not present_gpu():
@@ -65,6 +59,8 @@ def _work(args: argparse.Namespace) -> Result:
     run.require_kernels()
     show_notes(run)
     recorded = run.ending.value or Recorded()
+    if recorded.uses_iket:
+        terminal.warn("IKET's marks are not recorded; import `from tiletools import timeline as iket` in its place")
     if recorded.lost:
         terminal.warn(f"nothing could be read back from the GPU: {recorded.lost}")
     if not (recorded.summaries or run.failure):

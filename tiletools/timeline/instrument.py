@@ -42,7 +42,6 @@ class Collector(Protocol):
     """What a session tells the instrumenter, and where that leaves its recordings."""
 
     operations: bool
-    payloads: bool
     buffer_bytes: int
     recordings: list[Recording]
 
@@ -54,8 +53,8 @@ _buffers: list[EventBuffer] = []
 class Instrumenter(PassObserver):
     """Tags operations before any pass moves them, places events before they are lowered, and adds probes last."""
 
-    def __init__(self, sessions: tuple[Collector, ...]) -> None:
-        self.sessions = sessions
+    def __init__(self, sessions: tuple[Collector, ...], *, payloads: bool) -> None:
+        self.sessions, self.payloads = sessions, payloads
         self.operations = any(session.operations for session in sessions)
         self.position: Position | None = None
         self.waits: frozenset[Position | None] = frozenset()
@@ -80,7 +79,7 @@ class Instrumenter(PassObserver):
         if not self.sessions:
             return ranges.strip(func.body)
         self.position, self.waits = position_of(func), ranges.written_waits(func.body)
-        return ranges.tag(func.body, operations=self.operations, payloads=self.sessions[-1].payloads)
+        return ranges.tag(func.body, operations=self.operations, payloads=self.payloads)
 
     def _add_probes(self, func: PrimFunc) -> Stmt:
         body, plan = probes.add_probes(func.body)

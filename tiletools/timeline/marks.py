@@ -14,6 +14,7 @@ from tiletools.core.compatibility.nodes import Expr
 from tiletools.core.compatibility.ties import IRBuilder
 from tiletools.core.errors import UsageError
 from tiletools.core.model.position import user_line
+from tiletools.timeline import site_table
 from tiletools.timeline.collecting import watch_compilations
 from tiletools.timeline.events import Action, Event, Kind, TimedSite
 
@@ -21,7 +22,7 @@ _PAYLOAD_TYPES = ("int32", "uint32", "float32")
 
 
 @dataclass(frozen=True)
-class Payload:
+class PayloadSpec:
     """A 32-bit value to record with an event."""
 
     expr: Expr | float
@@ -38,24 +39,26 @@ class _OpenRanges(threading.local):
 _open = _OpenRanges()
 
 
-def payload(expr: Expr | float, dtype: Any = None) -> Payload:
+def payload(expr: Expr | float, dtype: Any = None) -> PayloadSpec:
     """A value to record with a mark or the start of a range, as `int32`, `uint32` or `float32`."""
     if dtype is None:
         dtype = getattr(expr, "dtype", None)
     if dtype is None and isinstance(expr, numbers.Real):
-        dtype = "int32" if isinstance(expr, numbers.Integral) else "float32"
-    if str(dtype) not in _PAYLOAD_TYPES:
+        dtype = "uint32" if isinstance(expr, bool) else "int32" if isinstance(expr, numbers.Integral) else "float32"
+    name = str(dtype).lower()
+    name += "32" * name.isalpha()  # "int" is "int32"
+    if name not in _PAYLOAD_TYPES:
         found = type(expr).__name__ if dtype is None else dtype
         raise UsageError(f"a payload is int32, uint32 or float32, not {found}; convert it with payload(x, dtype=...)")
-    return Payload(expr, str(dtype))
+    return PayloadSpec(expr, name)
 
 
-def mark(name: str, payload: Payload | Expr | float | None = None) -> None:
+def mark(name: str, payload: PayloadSpec | Expr | float | None = None) -> None:
     """Records the moment at which each warp gets here."""
     _emit(Action.MARK, *_site(name, "mark", payload))
 
 
-def range_push(name: str, payload: Payload | Expr | float | None = None) -> None:
+def range_push(name: str, payload: PayloadSpec | Expr | float | None = None) -> None:
     """Starts a range, which `range_pop` ends."""
     site, value = _site(name, "range", payload)
     _open_sites().append(site)
@@ -76,7 +79,7 @@ range_start, range_end = range_push, range_pop  # IKET has both pairs of names
 
 
 @contextlib.contextmanager
-def range(name: str, payload: Payload | Expr | float | None = None) -> Iterator[None]:
+def range(name: str, payload: PayloadSpec | Expr | float | None = None) -> Iterator[None]:
     """Records how long each warp stays in the `with` block."""
     range_push(name, payload)
     yield
@@ -92,17 +95,18 @@ def _open_sites() -> list[TimedSite]:
     return _open.sites
 
 
-def _site(name: str, kind: Kind, value: Payload | Expr | float | None) -> tuple[TimedSite, Expr | None]:
+def _site(name: str, kind: Kind, value: PayloadSpec | Expr | float | None) -> tuple[TimedSite, Expr | None]:
     if not isinstance(name, str) or not name:
         raise UsageError(f"the name of a {kind} is a string that is not empty, not {name!r}")
     position = user_line()
     if value is None:
         return TimedSite(name, kind, position), None
-    given = value if isinstance(value, Payload) else payload(value)
+    given = value if isinstance(value, PayloadSpec) else payload(value)
     return TimedSite(name, kind, position, given.dtype), ties.language.cast(given.expr, given.dtype)
 
 
 def _emit(action: Action, site: TimedSite, value: Expr | None) -> None:
     _open_sites()
     watch_compilations()
+    site_table.remember(site)
     ties.language.evaluate(Event(((action, site),), value).statement(pure=True).value)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tiletools.core.compatibility import ties
 from tiletools.core.model.kernel import Kernel
 from tiletools.timeline import collecting
 
@@ -21,6 +23,7 @@ class Recorded:
     summaries: tuple[Summary, ...] = ()
     not_launched: tuple[str, ...] = ()  # kernels that were instrumented, and never ran
     lost: str | None = None  # why the GPU's memory could not be read
+    uses_iket: bool = False  # the script has imported TileLang's own tool
 
 
 @dataclass(frozen=True)
@@ -56,4 +59,5 @@ class TimelineHooks:
         summaries = [write_files(each, folder, stem) for each, stem in named]
         names = dict.fromkeys(recording.kernel for recording in self.session.recordings)
         launched = {each.kernel for each in timelines}
-        return Recorded(tuple(summaries), tuple(name for name in names if name not in launched))
+        idle = tuple(name for name in names if name not in launched)
+        return Recorded(tuple(summaries), idle, uses_iket=ties.IKET_MODULE in sys.modules)

@@ -241,6 +241,9 @@ BUILDER_FOLDER = os.path.join(LANGUAGE_FOLDER, "eager", "")
 JIT_FOLDER = os.path.join("tilelang", "jit", "")
 COMPARING_FILES = ("/torch/testing/", "/numpy/testing/", "/tilelang/utils/tensor.py", "/tilelang/profiler/")
 
+# The module by which a script is known to use TileLang's own marks. We never import it.
+IKET_MODULE = "tilelang.tools.cuda.iket"
+
 # The global functions through which the code generators call Python
 COMPILE_CALLBACK = "tilelang_callback_cuda_compile"
 POSTPROCESSING_CALLBACK = "tilelang_callback_{}_postproc"  # with a kind of source, such as `cuda`
