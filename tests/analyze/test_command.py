@@ -59,6 +59,16 @@ def test_the_text_names_lines_limits_and_sources(tiletools, operators):
     assert "A100 Tensor Core GPU datasheet" in rows[-1]
 
 
+def test_long_paths_cut_off_no_line_number_and_no_figure(tiletools, write):
+    folder = "/".join(["a_folder_with_a_long_name"] * 8)
+    write("import tilelang.language as T\n@T.macro\ndef clear(X):\n    X[0] = 0\n", f"{folder}/parts.py")
+    text = SCALE.replace("T, torch", "T, torch, parts").replace("as b:", "as b:\n                parts.clear(X)")
+    rows = [" ".join(line.split()) for line in tiletools("analyze", write(text, f"{folder}/k.py")).stdout.splitlines()]
+    assert rows[1] == "line tensor flops other flops bytes moved least bytes"
+    assert f"{folder}/parts.py:4 8 B 4 B X[0] = 0" in rows
+    assert any(row.startswith(f"{folder}/k.py:13 100 800 B 800 B X[b * 128 + i] *= 2") for row in rows)
+
+
 def test_each_size_that_is_launched_and_the_bound_for_other_data(tiletools, write):
     found = kernels(tiletools("analyze", write(SCALE), "--json"))
     assert [(each["sizes"], each["flops"], each["exact"]) for each in found] == [

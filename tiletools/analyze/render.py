@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.table import Table
+from rich.cells import cell_len
 from rich.text import Text
 
 from tiletools.analyze.limits import MEMORY, Occupancy, TimeBound, time_bound
@@ -16,6 +16,7 @@ from tiletools.core.model.peaks import Peaks
 from tiletools.core.model.script import source_line
 
 _HEADINGS = ("tensor flops", "other flops", "bytes moved", "least bytes")
+_LEAST_CODE = 24  # columns of a line's text that are shown, however long its path is
 
 
 def show(analyses: Sequence[Analysis]) -> None:
@@ -28,7 +29,8 @@ def show(analyses: Sequence[Analysis]) -> None:
         place = [str(kernel.position)] if kernel.position else []
         _say(", ".join([title, *place, kernel.arch, *([analysis.peaks.model] if analysis.peaks else [])]), "bold")
         if counted:
-            terminal.console().print(_table(counted))
+            for row in _table(counted):
+                terminal.console().print(row, soft_wrap=True)
         for label, text, style in _remarks(analysis):
             _say(f"  {label:10}{text}", style)
         _say("")
@@ -40,19 +42,22 @@ def _say(text: str, style: str = "") -> None:
     terminal.say(text, style, stderr=False)
 
 
-def _table(counted: Counted) -> Table:
-    table = Table(box=None, header_style="dim")
-    table.add_column("line", justify="right", no_wrap=True)
-    for heading in _HEADINGS:
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("", no_wrap=True, max_width=max(terminal.console().width - 70, 8))
+def _table(counted: Counted) -> Iterator[Text]:
+    """Only the text of a line is ever cut short: its place and its figures are whole at any width."""
     several = len({position.file for position in counted.lines if position}) > 1
+    rows = [(["line", *_HEADINGS], "", "dim")]
     for position, cost in counted.lines.items():
-        where = "" if position is None else str(position if several else position.line)
+        where = "" if position is None else terminal.printable(str(position if several else position.line))
         code = "".join(char if char.isprintable() else " " for char in source_line(position))
-        table.add_row(*map(Text, [where, *_figures(cost, "")]), Text(code, "dim"))
-    table.add_row(*map(Text, ["all", *_figures(counted.cost, "0")]), style="bold")
-    return table
+        rows.append(([where, *_figures(cost, "")], code, ""))
+    rows.append((["all", *_figures(counted.cost, "0")], "", "bold"))
+    widths = [max(map(cell_len, column)) for column in zip(*(cells for cells, _, _ in rows), strict=True)]
+    for cells, code, style in rows:
+        padded = (" " * (width - cell_len(cell)) + cell for cell, width in zip(cells, widths, strict=True))
+        row = Text(" " + "  ".join(padded), style)
+        text = Text(f"  {code}" if code else "", "dim")
+        text.truncate(max(terminal.console().width - row.cell_len, _LEAST_CODE), overflow="ellipsis")
+        yield row + text
 
 
 def _figures(cost: Cost, nothing: str) -> list[str]:
