@@ -1,6 +1,7 @@
 import getpass
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -122,7 +123,8 @@ def test_the_report_keeps_secrets_and_shows_markup_as_text(tiletools, write, tmp
         assert tiletools("report", write(script, "work/script.py")).returncode == 0
     report = (tmp_path / "script-report-2" / "report.md").read_text()
     assert report == (tmp_path / "script-report" / "report.md").read_text()
-    assert "````pytb\nOSError: <b>```</b> ... ~/x by user\n````" in report
+    assert "### Traceback\n\n    OSError: <b>```</b> ... ~/x by user\n\n### " in report  # the form adds the fence
+    assert re.search(r"(?m)^- TileLang was installed: with \w+, from ", report)
     assert not any(secret in report for secret in ("Secret", "jkowalski", str(tmp_path)))
 
 

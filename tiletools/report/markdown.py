@@ -28,7 +28,7 @@ def bug_report(findings: Dossier, privacy: Privacy) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(code=_code, block=_block)
+    environment.filters.update(code=_code, block=_block, indented=_indented)
     scrub = privacy.scrub_message if failure.stage is Stage.SCRIPT else privacy.scrub
 
     def private(text: str) -> str:
@@ -87,3 +87,8 @@ def _code(text: str) -> str:
 
 def _block(text: str, language: str) -> str:
     return f"{_ticks(text, 3)}{language}\n{text.rstrip()}\n{_ticks(text, 3)}"
+
+
+def _indented(text: str) -> str:
+    """Text as a block of code with no fence, for a field that the form itself puts in one."""
+    return textwrap.indent(text.rstrip(), "    ")
