@@ -1,11 +1,12 @@
 """What users of `tilelang.tools.compile_only` rely on."""
 
+import os
 import re
 import runpy
 
 import pytest
 
-from tiletools.compile_only import resolve_target
+from tiletools.compile_only import cli_main, explorer, resolve_target
 from tiletools.core.workers.runner import run_in_worker
 
 
@@ -112,3 +113,44 @@ def test_the_functions_give_what_tilelangs_give(script, line_of):
         assert f'#line {line_of(path, "in the macro")} "{path}"' in ours
     assert ["__global__" in ours for ours, _ in texts] == [False, True, True, False]
     assert (errors[0], available) == (errors[1], True)
+
+
+def test_cli_main_takes_the_words_of_compiler_explorers_wrapper(script, write, tmp_path, capfd):
+    path, output = script(), tmp_path / "out.s"
+    seen = []
+    for words in ([], ["--target", "c"], ["--target", "cuda"], ["--arch=sm_90a"]):
+        assert cli_main([str(path), "--output_file", str(output), *words]) == 0
+        seen.append(("scaled_kernel" in output.read_text(), "__global__" in output.read_text()))
+    assert seen == [(True, False), (True, False), (True, True), (True, True)]
+    assert (tuple(capfd.readouterr()), sorted(os.listdir(tmp_path))) == (("", ""), ["out.s", "script.py"])
+    assert f'"{path}"' in re.search("#line .*", output.read_text())[0]
+    assert cli_main([str(write("def (")), "--output_file", str(output)]) == 1
+    assert ("script.py:1: error: " in capfd.readouterr().err, output.exists()) == (True, False)
+
+
+def test_cli_main_asks_for_no_lasting_server_while_it_runs(monkeypatch):
+    monkeypatch.delenv("TILETOOLS_SERVER", raising=False)
+    monkeypatch.setattr(explorer, "main", lambda *_, **__: os.environ["TILETOOLS_SERVER"])
+    assert (cli_main([]), "TILETOOLS_SERVER" in os.environ) == ("0", False)
+
+
+def first_kernel(path):
+    from tiletools.compile_only import compile_kernel_source, discover_prim_func, load_example
+
+    try:
+        return compile_kernel_source(discover_prim_func(load_example(path)))
+    except RuntimeError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize(
+    ("main", "found"),
+    [
+        ("one = scale()\nother = tilelang.jit(unbound)", "scaled_kernel"),
+        ("one = tilelang.jit(scale)\nother = call('abs')", "scaled_kernel"),
+        ("if __name__ == '__main__':\n    one = scale()", "no @tilelang.jit kernel or PrimFunc found in "),
+    ],
+)
+def test_an_example_is_loaded_as_a_module_and_gives_its_first_kernel(script, tmp_path, main, found):
+    assert found in run_in_worker(first_kernel, script(main)).unwrap()
+    assert os.listdir(tmp_path) == ["script.py"]

@@ -1,4 +1,4 @@
-"""The contract with Compiler Explorer's `triton` compiler type, by its own command lines."""
+"""The contract with Compiler Explorer's `triton` and `tilelang` compiler types, by their own command lines."""
 
 import os
 import re
@@ -17,7 +17,7 @@ HEADER = re.compile(r"^// -----// IR Dump (Before|After) (.+) //----- //$", re.M
 
 def read_properties(text):
     pairs = (line.split("=", 1) for line in text.split("\n") if line and not line.startswith("#"))
-    return {key.removeprefix("group.triton_nvidia."): value for key, value in pairs}
+    return {re.sub(r"^group\.\w+\.", "", key): value for key, value in pairs}
 
 
 PROPERTIES = read_properties(SHIPPED.read_text())
@@ -136,6 +136,24 @@ def test_the_user_can_choose_the_main_pane_and_give_the_script_arguments(call, s
     assert '"chosen"' in (tmp_path / "opt_pipeline.txt").read_text()
 
 
+def test_a_scripts_own_target_is_kept(call, script, tmp_path):
+    script("tilelang.compile(scale(), target={'kind': 'cuda', 'arch': 'sm_89'})", "example.py")
+    assert call("--emit", "tir").returncode == 0
+    assert "kernel scaled for sm_89" in (tmp_path / "output.s").read_text()
+
+
+@pytest.mark.parametrize("options", [[], ["--target", "c"]])
+def test_the_tilelang_type_gets_source_whose_lines_the_site_can_link(tiletools, script, line_of, tmp_path, options):
+    shipped = read_properties(SHIPPED.with_name("tilelang.local.properties").read_text())
+    assert (shipped["compilerType"], "--compiler-explorer" in shipped["options"].split()) == ("tilelang", True)
+    path = script(name="example.py")
+    done = tiletools("compile-only", "--output_file", "output.s", *shipped["options"].split(), *options, path)
+    text = (tmp_path / "output.s").read_text()
+    assert (done.returncode, "__global__" in text, "#line" in text) == (0, not options, False)
+    assert re.findall(r"\.loc\t1 (\d+)", text[: text.rindex(" * ")])[-1] == str(line_of(path, "in the macro"))
+    assert f'.file\t1 "{path}"' in text
+
+
 def test_the_properties_fit_this_installation(python):
     assert (PROPERTIES["compilerType"], PROPERTIES["instructionSet"]) == ("triton", "ptx")
     assert re.fullmatch(r"tiletools \S.* with TileLang \d\S+\n", python(*PROPERTIES["versionFlag"].split("|")).stdout)
@@ -143,3 +161,5 @@ def test_the_properties_fit_this_installation(python):
     assert filled.pop("compiler.tiletools.exe") == sys.executable
     assert Path(filled.pop("extraPath"), "nvdisasm").is_file()
     assert filled.items() < PROPERTIES.items()
+    other = read_properties(python("-m", "tiletools.compile_only", "--properties", "tilelang").stdout)
+    assert (other["compilerType"], other["compiler.tiletools_cuda.exe"]) == ("tilelang", sys.executable)

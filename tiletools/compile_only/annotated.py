@@ -15,13 +15,14 @@ from tiletools.core.model.script import source_line
 if TYPE_CHECKING:
     from tiletools.compile_only.compiled import Compiled
 
-Style = Literal["directives", "comments", "none"]
+Style = Literal["directives", "comments", "none", "locations"]  # the last is for Compiler Explorer
 Naming = Callable[[str], "str | None"]  # what to call one of the user's files; None to leave its lines out
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _PTX_LOCATION = re.compile(r"\s*\.(loc|file)\s")
 _PTX_NAMES = re.compile(r"\s*\.section\s+\.debug_str")  # of inlined functions, which only `.loc` refers to
 _PTX_OPERATION = re.compile(r"\s*(@!?%?\w+\s+)?[a-z][\w.:]*(;|\s)")
+_ANY_CODE = re.compile(r"\s*[^\s{}]")
 _SASS_OPERATION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/")
 
 
@@ -38,8 +39,10 @@ def listing(kernels: Sequence[Compiled], emit: str, style: Style, name: Naming =
             text = code.text
         elif style == "directives" and emit == "cuda" and marker == "//":
             text = with_line_directives(code, name)
-        elif style == "directives" and emit == "ptx":
+        elif style in ("directives", "locations") and emit == "ptx":
             text = _with_locations(code, name, files)
+        elif style == "locations" and emit == "cuda":
+            text = _with_locations(code, name, files, _ANY_CODE)
         else:
             text = _with_comments(code, emit, marker)
         heading = summary(each) if has_headings(kernels, emit, style) else []
@@ -94,15 +97,20 @@ def _without_locations(ptx: MappedText) -> MappedText:
     return MappedText.of_lines(kept)
 
 
-def _with_locations(ptx: MappedText, name: Naming, files: dict[str, int]) -> str:
-    """PTX whose `.loc` directives name the user's lines, or line 0. `files` numbers the files of a whole listing."""
+def _with_locations(
+    code: MappedText, name: Naming, files: dict[str, int], operation: re.Pattern[str] = _PTX_OPERATION
+) -> str:
+    """Code whose `.loc` directives name the user's lines, or line 0. `files` numbers the files of a whole listing.
+
+    Compiler Explorer reads these in any language, and no `#line`.
+    """
     lines: list[str] = []
     used: dict[str, int] = {}
     shown, inside = None, False
-    for line, position in ptx.lines():
+    for line, position in code.lines():
         if line.startswith((".visible", ".entry", ".func", ".weak")):
             shown = None
-        elif "// begin inline asm" in line or (not inside and _PTX_OPERATION.match(line)):
+        elif "// begin inline asm" in line or (not inside and operation.match(line)):
             file = position and name(position.file)
             if file:
                 used[file] = files.setdefault(file, len(files) + 1)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tiletools.core.console.command import Result, add_watch, run_command, script_parser
+
+_SERVER = "TILETOOLS_SERVER"  # a site's call must leave no process behind
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,9 +20,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "--compiler-explorer" in words[: words.index("--") if "--" in words else None]:
         from tiletools.compile_only import explorer
 
-        parser.set_defaults(configs=1)  # the site allows 20 s
         return explorer.main(parser, words)
     return run_command(parser, words, _work)
+
+
+def cli_main(argv: Sequence[str] | None = None) -> int:
+    """What the wrapper of Compiler Explorer's `tilelang` type calls. It writes one file, by default of C."""
+    from tiletools.compile_only import explorer
+    from tiletools.compile_only.target_flag import DEFAULT_TARGET
+
+    words = [os.fspath(word) for word in (sys.argv[1:] if argv is None else argv)]
+    own = words[: words.index("--") if "--" in words else None]
+    chosen = any(word.partition("=")[0] in ("--target", "--arch") for word in own)
+    parser = _parser()
+    parser.set_defaults(emit="cuda", lines="directives")
+    before, os.environ[_SERVER] = os.environ.get(_SERVER), "0"
+    try:
+        return explorer.main(parser, words if chosen else ["--target", DEFAULT_TARGET, *words], device_view=False)
+    finally:
+        os.environ.pop(_SERVER) if before is None else os.environ.update({_SERVER: before})
 
 
 def _work(args: argparse.Namespace) -> Result:
@@ -48,26 +67,29 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("Compiler Explorer").add_argument
     add("--compiler-explorer", action="store_true", help="write the files and diagnostics that it reads")
     add("--opt_pipeline_file", metavar="FILE", help="write the IR before and after each pass, and nothing else")
-    add("--properties", action=_Print, const=_properties, help="print its configuration for this Python, and exit")
-    add("--version", action=_Print, const=_version, help="print the versions of tiletools and TileLang, and exit")
+    text = "print its configuration for this Python and this compiler type (default: triton), and exit"
+    add("--properties", action=_Print, make=_properties, nargs="?", choices=("triton", "tilelang"), help=text)
+    text = "print the versions of tiletools and TileLang, and exit"
+    add("--version", action=_Print, make=lambda _: _version(), nargs=0, help=text)
     return parser
 
 
 class _Print(argparse.Action):
     """Like argparse's `version`, but the text is made only when it is asked for, and is not wrapped."""
 
-    def __init__(self, option_strings: Sequence[str], dest: str, const: Callable[[], str], help: str) -> None:
-        super().__init__(option_strings, dest, nargs=0, const=const, help=help)
+    def __init__(self, option_strings: Sequence[str], dest: str, make: Callable[[Any], str], **options: Any) -> None:
+        super().__init__(option_strings, dest, **options)
+        self._make = make
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
-        print(self.const())
+    def __call__(self, parser: argparse.ArgumentParser, namespace: object, value: Any, flag: object = None) -> None:
+        print(self._make(value))
         parser.exit()
 
 
-def _properties() -> str:
+def _properties(compiler_type: str | None) -> str:
     from tiletools.compile_only.explorer import properties
 
-    return properties()
+    return properties(compiler_type or "triton")
 
 
 def _version() -> str:

@@ -1,4 +1,4 @@
-"""The command as Compiler Explorer's `triton` compiler type calls it."""
+"""The command as Compiler Explorer's `triton` and `tilelang` compiler types call it."""
 
 from __future__ import annotations
 
@@ -29,10 +29,15 @@ from tiletools.core.model.position import Position
 _PIPELINE = "--opt_pipeline_file"
 _PANES = {"cuda": "kernel.cu.source", "sass": "kernel.sass.source"}  # only this suffix keeps lines and their links
 _NOTES = 12
+_PROPERTIES = {"triton": "python.local.properties", "tilelang": "tilelang.local.properties"}
 
 
-def main(parser: argparse.ArgumentParser, words: list[str]) -> int:
-    """Serve one call. The site puts the script, and the pass viewer's flag, after the user's `--` too."""
+def main(parser: argparse.ArgumentParser, words: list[str], *, device_view: bool = True) -> int:
+    """Serve one call. The site puts the script, and the pass viewer's flag, after the user's `--` too.
+
+    A call that goes well prints nothing, since the site marks any output as a warning.
+    """
+    parser.set_defaults(configs=1)  # the site allows 20 s
     viewer = []
     if _PIPELINE in words[:-1]:
         at = words.index(_PIPELINE)
@@ -42,19 +47,19 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> int:
                 write_whole(viewer[1], "")
     if "--" in words[:-1] and words[-1].endswith(".py"):
         words = [words[-1], *words[:-1]]
-    return run_command(parser, [*viewer, *words], lambda args: _Invocation(args).serve())
+    return run_command(parser, [*viewer, *words], lambda args: _Invocation(args, device_view).serve())
 
 
-def properties() -> str:
+def properties(compiler_type: str) -> str:
     """The configuration file, with the paths of this Python and its nvdisasm."""
-    text = resources.files(__package__).joinpath("python.local.properties").read_text()
+    text = resources.files(__package__).joinpath(_PROPERTIES[compiler_type]).read_text()
     paths = {"exe": sys.executable, "extraPath": str(find_program("nvdisasm").parent)}
     return re.sub(r"\.(exe|extraPath)=.*", lambda found: f".{found[1]}={paths[found[1]]}", text).rstrip()
 
 
 class _Invocation:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
+    def __init__(self, args: argparse.Namespace, device_view: bool) -> None:
+        self.args, self.device_view = args, device_view
         self.input: str = args.script
 
     def serve(self) -> Result:
@@ -84,7 +89,7 @@ class _Invocation:
         args = self.args
         if not args.output_file or args.output or args.list or args.emit == "cubin":
             raise UsageError("--compiler-explorer needs --output_file, and takes neither -o, --list nor --emit cubin")
-        panes = {kind: Path(args.output_file).with_name(name) for kind, name in _PANES.items()}
+        panes = {kind: Path(args.output_file).with_name(name) for kind, name in _PANES.items() if self.device_view}
         for path in (args.output_file, *panes.values()):
             output_file.refuse_input(str(path), "--output_file", self.input)
             output_file.clear_output_file(path)
@@ -102,7 +107,7 @@ class _Invocation:
         if not done.errors:
             for kind in panes.keys() & done.kernels[0].texts.keys():
                 write_whole(panes[kind], "".join(self.pane(done.kernels, kind)))
-            write_whole(args.output_file, listing(done.kernels, shown, args.lines or "directives", self.name))
+            write_whole(args.output_file, listing(done.kernels, shown, args.lines or "locations", self.name))
         return done.errors
 
     def goal(self, shown: Emit) -> Emit:

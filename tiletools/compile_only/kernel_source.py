@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tiletools.compile_only.annotated import with_line_directives
-from tiletools.compile_only.target_flag import Target, checked_target, resolve_target
+from tiletools.compile_only.target_flag import DEFAULT_TARGET, Target, checked_target, resolve_target
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import PrimFunc
 from tiletools.core.compiler.lowering import lower
@@ -13,7 +13,7 @@ from tiletools.core.model.failure import Failed
 from tiletools.core.model.kernel import Boxed, Kernel
 
 
-def compile_kernel_source(func: PrimFunc, target: Target = "c") -> str:
+def compile_kernel_source(func: PrimFunc, target: Target = DEFAULT_TARGET) -> str:
     """Lower a `PrimFunc` or an `IRModule` in this process, and return its source with a `#line` for each line.
 
     A kernel that does not compile raises what TileLang raises. A target that cannot be used raises `ValueError` if

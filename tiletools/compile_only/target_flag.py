@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.extras import cuda_codegen_available as cuda_codegen_available
+from tiletools.core.compiler.target_text import parse_target
 from tiletools.core.compiler.targets import plain_target
 from tiletools.core.errors import ToolError
 from tiletools.core.model.arch import Arch, find_arch, known_arch
 
 Target = str | Mapping[str, Any]
 
+DEFAULT_TARGET = "c"  # of the functions that follow TileLang's tool
 _PINNED = "sm_80"
 
 
@@ -22,7 +23,7 @@ def resolve_target(target: str) -> str | dict[str, Any]:
 
     CUDA with no arch means sm_80. `auto` would depend on the machine, so it raises `ValueError`, as bad syntax does.
     """
-    parsed: Any = _parse(target)
+    parsed: Any = parse_target(target)
     return {**parsed, "arch": parsed.get("arch", _PINNED)} if _is_cuda(parsed) else parsed
 
 
@@ -55,34 +56,9 @@ def checked_target(target: Any) -> dict[str, Any]:
 
 def _parse_flag(text: str) -> str | dict[str, Any]:
     try:
-        return _parse(text)
+        return parse_target(text)
     except ValueError as error:
         raise ToolError(f"--target: {error}") from None
-
-
-def _parse(text: str) -> str | dict[str, Any]:
-    text = text.strip()
-    if text.startswith("{"):
-        try:
-            options = json.loads(text)
-        except ValueError as error:
-            raise ValueError(f"{text} is not valid JSON: {error}") from None
-        if "kind" not in options:
-            raise ValueError(f'{text} has no "kind"')
-        kind = str(options["kind"]).strip()
-    else:
-        kind, *flags = text.split() or ["auto"]
-        options = dict(map(_option, flags)) if kind.lower() == "cuda" else None
-    if kind.lower() == "auto":
-        raise ValueError("the target must be explicit, as in c, cuda or 'cuda -arch=sm_90a', and not auto")
-    return {**options, "kind": "cuda"} if kind.lower() == "cuda" else options or text
-
-
-def _option(flag: str) -> tuple[str, str]:
-    key, equals, value = flag.partition("=")
-    if not (key.startswith("-") and key.strip("-") and equals):
-        raise ValueError(f"{flag!r} is not an option such as -arch=sm_90a")
-    return key.lstrip("-"), value
 
 
 def _is_cuda(target: object) -> bool:
