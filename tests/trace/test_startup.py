@@ -30,7 +30,17 @@ def test_both_variables_give_our_trace_of_a_failing_script_and_not_tilelangs(scr
     assert (trace.failure.name, trace.failure.line) == ("NameError", 30)
     (page,) = (tmp_path / "diffs").glob("pass_diff_*.html")
     assert page.read_text() == (tmp_path / "out/script/report.html").read_text()
-    assert len(list((tmp_path / "out/script/.run_records").iterdir())) == 1
+    runs = tmp_path / "out/script/.run_records"
+    assert len(list(runs.glob("*/report.html"))) == 1
+    assert len(list(runs.glob("run_*/pipeline_cuda/*_LowerTileOp_after.tir"))) == 1
+
+
+def test_a_command_that_the_variable_does_not_reach_says_so(hooked):
+    def notes(module):
+        return hooked("-c", f"import {module}, tiletools.core.run", TL_LOWER_TRACE="1").stderr
+
+    assert notes("tiletools.check.command").startswith("note: TL_LOWER_TRACE traces nothing under this command")
+    assert notes("tiletools.trace.command") == ""
 
 
 def test_the_variable_can_be_handed_back(hooked):

@@ -16,7 +16,7 @@ def dump(trace: Trace, folder: Path) -> int:
     count = 0
     for number, kernel in enumerate(trace.kernels):
         for name, state in _files(kernel):
-            write_output(folder / f"{number}_{_word(kernel.name)}" / name, text_of(state))
+            write_output(folder / f"{number}_{file_word(kernel.name)}" / name, text_of(state))
             count += 1
     return count
 
@@ -27,8 +27,9 @@ def _files(kernel: TracedKernel) -> Iterator[tuple[str, State]]:
     for step in kernel.steps:
         if step.after and step.changed:
             ending = "tir" if step.after[0].language == "tir" else "c" if step.kind == HOST_CODEGEN else "cu"
-            yield f"{step.index:03}_{_word(step.name)}.{ending}", step.after
+            yield f"{step.index:03}_{file_word(step.name)}.{ending}", step.after
 
 
-def _word(name: str) -> str:
+def file_word(name: str) -> str:
+    """A name as a part of a file's."""
     return re.sub(r"\W+", "_", name)[:80]

@@ -9,14 +9,17 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from tiletools.core.compatibility.nodes import Module
 from tiletools.core.compiler.diagnose import diagnose
+from tiletools.core.compiler.hand_made_context import instrument_for
 from tiletools.core.compiler.in_process import bypassing_caches, kernel_in_progress, lone_passes_as_compilations
 from tiletools.core.compiler.lines.locate import locate
 from tiletools.core.compiler.passes import PassRun, watch_passes
+from tiletools.core.compiler.pipeline_phase import current_phase, follow_phases
 from tiletools.core.compiler.spans import keep_user_lines
 from tiletools.core.console import terminal
 from tiletools.core.errors import ToolError
@@ -26,21 +29,31 @@ from tiletools.core.model.position import shown_path
 from tiletools.core.workers.runner import Workers
 from tiletools.trace import settings, show
 from tiletools.trace.file_format import Event, failure_event, read_record
+from tiletools.trace.lower_record import LowerRecord, lower_records
 from tiletools.trace.model import Trace, build_trace
 from tiletools.trace.observer import Tracer
 from tiletools.trace.page import framed, page_head, render_page
+from tiletools.trace.pass_files import PassFiles
 from tiletools.trace.recorder import Recorder
 from tiletools.trace.run_files import WORKING_COPY, Writer, header, start_run
 from tiletools.trace.working_copy import WorkingCopies
 
 _UNSET: Any = object()
+_open: list[Tracing] = []
+_resets: ContextVar[int] = ContextVar("resets", default=0)
 
 
 class Tracing:
     """The trace of the kernels that this process compiles while it is open. In a notebook it shows as the viewer."""
 
     def __init__(
-        self, mode: str, trace_dir: Any = None, codegen_output: Any = _UNSET, extra_pages: Sequence[Path] = ()
+        self,
+        mode: str,
+        trace_dir: Any = None,
+        codegen_output: Any = _UNSET,
+        extra_pages: Sequence[Path] = (),
+        *,
+        pass_files: bool = True,
     ) -> None:
         script = Path(sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-", "-c") else "kernel").absolute()
         self._script = Path.cwd() / "notebook" if script.name == "ipykernel_launcher.py" else script
@@ -50,6 +63,8 @@ class Tracing:
             codegen_output = None if mode == "terminal" else self._folder / WORKING_COPY
         self._copies = WorkingCopies(Path(codegen_output)) if codegen_output else None
         self._writer: Writer | None = None
+        self._wants_pass_files = pass_files
+        self._pass_files: PassFiles | None = None
         self._problem: ToolError | None = None
         self._unplaced: list[tuple[str, Kernel, Failure]] = []  # failures that name none of the user's lines
         self._errors: list[BaseException] = []
@@ -59,8 +74,11 @@ class Tracing:
         if mode != "terminal":
             page_head()  # loaded now, and not inside the first compilation
         keep_user_lines()
+        follow_phases()
         self._hooks.enter_context(bypassing_caches())
         self._hooks.callback(watch_passes(lambda: _LiveTracer(self)))
+        _open.append(self)
+        self._hooks.callback(_open.remove, self)
         atexit.register(self._at_exit)
 
     @property
@@ -72,6 +90,11 @@ class Tracing:
     def path(self) -> Path | None:
         """The saved trace, for `tiletools trace`; None until a kernel has been compiled."""
         return self._writer.files.record if self._writer else None
+
+    @property
+    def records(self) -> list[LowerRecord]:
+        """Each pass and code generation so far, with its texts."""
+        return lower_records(read_record(self.path).events) if self.path else []
 
     def __repr__(self) -> str:
         kernels = build_trace(read_record(self.path).events).kernels if self.path else ()
@@ -89,6 +112,8 @@ class Tracing:
                 self._writer = self._writer or self._start()
                 self._writer.write(events)
                 self._problem = self._writer.error
+                if self._pass_files and not self._problem:
+                    self._pass_files.write(events)
             except ToolError as error:
                 self._problem = error
             if self._problem:
@@ -98,6 +123,7 @@ class Tracing:
         page = self._mode != "terminal"
         files = start_run(self._folder, self._header, self._script.parent, page=page, copies=self._extra_pages)
         terminal.say(f"trace: {shown_path(files.report or files.trace)}", "dim")  # now, in case of a crash
+        self._pass_files = PassFiles(files.record.parent) if self._wants_pass_files else None
         return Writer(files)
 
     def _close(self, error: BaseException | None = None) -> None:
@@ -133,11 +159,18 @@ class _LiveTracer(Tracer):
         super().__init__(None, owner._copies)
         self._owner = owner
         self._events: list[Event] = []
+        self._resets = _resets.get()
 
     def before(self, module: Module, run: PassRun) -> None:
         if not run.depth:
             names = sorted(str(name.name_hint) for name in module.functions)
-            if not self.recorder or self.recorder.depth or not self.recorder.function_names.issuperset(names):
+            was_reset, self._resets = self._resets != _resets.get(), _resets.get()
+            if (
+                not self.recorder
+                or was_reset
+                or self.recorder.depth
+                or not self.recorder.function_names.issuperset(names)
+            ):
                 self.finish(RuntimeError("the pass raised an error") if self.recorder and self.recorder.depth else None)
                 self.recorder = Recorder(self._write, " + ".join(names), kernel_in_progress(module))
         super().before(module, run)
@@ -157,6 +190,8 @@ class _LiveTracer(Tracer):
         self.recorder, self._events = None, []
 
     def _write(self, events: list[Event]) -> None:
+        if phase := current_phase():
+            events = [{**event, "phase": phase} if event["event"] == "begin" else event for event in events]
         self._owner._write(events)
         self._events += events if self._owner._mode != "html" else ()
 
@@ -196,6 +231,16 @@ def disable() -> None:
     _options.clear()
 
 
+def create_pass_instrument() -> Any:
+    """An instrument for a `PassContext` of your own, whose passes then go into the traces that are open."""
+    return instrument_for(lambda: [_LiveTracer(each) for each in _open])
+
+
+def reset() -> None:
+    """Have the compilation that this thread is in start over in the trace: its next pass is the first of a kernel."""
+    _resets.set(_resets.get() + 1)
+
+
 @contextlib.contextmanager
 def tracing(*, mode: str = "html", trace_dir: Any = None, codegen_output: Any = _UNSET) -> Iterator[Tracing]:
     """Trace the kernels that are compiled inside the block. The arguments are those of `enable`."""
@@ -222,7 +267,10 @@ def serve_variables() -> None:
         folder = Path(settings.pass_diff_folder())
         pages = [folder / f"pass_diff_{time.strftime('%Y%m%d_%H%M%S')}_{os.getpid()}.html"] * (pass_diff != "terminal")
         mode = pass_diff if lower_trace in (None, pass_diff) else "both"
-        _enabled = Tracing(mode, extra_pages=pages) if lower_trace else Tracing(mode, folder, None, pages)
+        if lower_trace:
+            _enabled = Tracing(mode, extra_pages=pages)
+        else:
+            _enabled = Tracing(mode, folder, None, pages, pass_files=False)
         _enabled._hooks.enter_context(lone_passes_as_compilations())
     except ToolError as error:
         terminal.warn(f"no trace is kept: {error}; TILETOOLS_TRACE=0 uses TileLang's own tracer")

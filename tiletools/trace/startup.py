@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 from collections.abc import Callable
 from types import ModuleType
 
-from tiletools.core.compatibility.imports import around_import
+from tiletools.core.compatibility.imports import after_import, around_import
 from tiletools.core.compatibility.patches import once
 from tiletools.trace import settings
 
@@ -16,6 +17,14 @@ from tiletools.trace import settings
 def install() -> None:
     """Wait for `import tilelang`. A process that never imports it is left alone."""
     around_import("tilelang", _import)
+    after_import("tiletools.core.run", _say_what_is_not_traced)
+
+
+def _say_what_is_not_traced() -> None:
+    """This process runs scripts in workers, where the variables are off. `tiletools trace` traces those by itself."""
+    name = settings.LOWER_TRACE if settings.lower_trace_mode() else settings.pass_diff_mode() and settings.PASS_DIFF
+    if name and "tiletools.trace.command" not in sys.modules:
+        print(f"note: {name} traces nothing under this command; use `tiletools trace SCRIPT`", file=sys.stderr)
 
 
 def _import(execute: Callable[[], None], module: ModuleType) -> None:
