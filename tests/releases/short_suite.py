@@ -129,6 +129,15 @@ def test_compile_only_maps_its_cuda(tiletools, gemm, line_of):
     assert re.findall(r"#line (\d+)", before)[-1] == str(line_of(script, "T.gemm"))
 
 
+def test_the_structure_tree_names_the_fields_of_a_gemm(gemm):
+    from tiletools.trace.visualizer import build_pass_data
+
+    stages = build_pass_data(gemm())[1]
+    tree = [row["s"].strip() for row in stages[1]["rows"]]
+    assert {"C = c[0:+64, 0:+64]", "K = 64", "C_row = 0", "dim = 1"} <= set(tree)
+    assert any(row["s"].strip() == "c = Fragment" for stage in stages for row in stage["rows"])
+
+
 def test_analyze_and_layout(ask, gemm):
     assert ask("analyze", gemm())["kernels"][0]["gemm_flops"] == 2 * 128 * 128 * 64
     assert {each["name"] for each in ask("layout", gemm())["kernels"][0]["buffers"]} >= {"a", "b", "c", "sums"}
