@@ -16,6 +16,7 @@ from tiletools.core.compatibility.callbacks import Callback, has_callback, wrapp
 from tiletools.core.compatibility.extras import assume_extras, require_cuda_codegen, with_outputs
 from tiletools.core.compatibility.line_directives import emitting_lines
 from tiletools.core.compatibility.nodes import Module
+from tiletools.core.compiler.debug_switches import without_debug_output
 from tiletools.core.compiler.diagnose import diagnose
 from tiletools.core.compiler.passes import OBSERVER_FAULT, PassObserver, PassRun, StopAfter, Stopped, observing
 from tiletools.core.cuda.nvcc_errors import NvccError
@@ -84,7 +85,7 @@ def generating(
         observing(*observers),
         ties.compile_pass_instrumentation(kernel.name, reuse_existing=False),
     ):
-        configs = {**kernel.pass_configs, **for_lines}
+        configs = {**without_debug_output(kernel.pass_configs), **for_lines}
         context = ties.create_backend_context(dict(kernel.target), None, backend)
         instruments = ties.create_pass_instruments(context=kernel.name)
         with ties.PassContext(opt_level=3, config=configs, instruments=instruments), context.target:
