@@ -1,6 +1,8 @@
 import importlib.util
+import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -15,6 +17,7 @@ os.environ["TILETOOLS_SERVER"] = "0"  # tests/server turns it on
 ROOT = Path(__file__).parent.parent
 BUGS = ROOT / "fixtures" / "bugs"
 CASES = {case["name"]: case for case in json.loads((BUGS / "cases.json").read_text())}
+VISITS = itertools.count()
 
 
 def pytest_collection_modifyitems(items):
@@ -97,6 +100,40 @@ def tiletools(tmp_path, monkeypatch, capfd):
         return subprocess.CompletedProcess(words, status, *capfd.readouterr())
 
     return tiletools
+
+
+@pytest.fixture(scope="module")
+def tab():
+    """Chromium on a laptop's screen. It lasts for one module, since Playwright keeps an event loop in this thread."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser.new_page(viewport={"width": 1366, "height": 700})
+
+
+@pytest.fixture
+def visit(tab):
+    """Loads a file at an address. A script error or a request for another file fails the test."""
+    addresses, trouble = [], []
+    listeners = {
+        "pageerror": lambda error: trouble.append(error),
+        "request": lambda request: request.url.partition("#")[0] in addresses or trouble.append(request.url),
+    }
+
+    def visit(path, link=""):
+        addresses.append(f"{Path(path).absolute().as_uri()}?{next(VISITS)}")  # else only the link might change
+        tab.goto(addresses[-1] + link)
+        return tab
+
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield visit
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    tab.emulate_media(color_scheme="light")
+    tab.evaluate("localStorage.clear()")
+    assert not trouble
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import inspect
-import shutil
 import xml.etree.ElementTree as ET
 
 import nbclient
@@ -10,7 +9,6 @@ import tilelang.language as T
 import tilelang.tools
 from matplotlib.figure import Figure
 from matplotlib.image import imread
-from playwright.sync_api import sync_playwright
 
 from tiletools import plot_layout
 from tiletools.layout import colors, compare_layouts, evaluate_layout
@@ -125,23 +123,6 @@ def test_two_layouts_are_compared(tmp_path):
     assert "[0, 1] is at offset 4" in compare_layouts(TRANSPOSE, T.Layout((4, 4), lambda i, j: (i, j))).case
     with pytest.raises(ValueError, match="shapes"):
         compare_layouts(first, accumulator(32))
-
-
-def test_the_page_tells_of_the_cell_under_the_mouse(tmp_path):
-    name = "<img src=x onerror=alert(1)>"
-    [path] = plot_layout(accumulator(64), tmp_path, name, formats="html", dtype=T.float32).paths
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(path.as_uri())
-        page.wait_for_selector("body[data-ready]")
-        size = int(page.input_value("#size"))
-        page.hover("canvas", position={"x": 11.5 * size, "y": 25.5 * size})
-        assert page.inner_text("#tip").splitlines() == [
-            "element [25, 11]",
-            "thread 37 (warp 1, lane 5), register 19",
-            "bank 11 (32-bit elements, row-major tile)",
-        ]
-        assert page.inner_text("h1") == name and not page.query_selector("img")
 
 
 def test_a_notebook_shows_the_picture_and_writes_a_file_only_when_told_where(tmp_path):

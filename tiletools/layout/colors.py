@@ -19,7 +19,7 @@ def _rgb(*codes: str) -> Colors:
 
 # Okabe and Ito's palette, with grey in place of black.
 HUES = _rgb("0072B2", "E69F00", "009E73", "CC79A7", "56B4E9", "D55E00", "F0E442", "777777")
-OVERLAP, HOLE, PAPER = _rgb("1A1A1A", "E4E4E4", "FFFFFF")
+OVERLAP, HOLE, AGREED, PAPER = _rgb("1A1A1A", "E4E4E4", "F3F3F3", "FFFFFF")
 
 
 def tint(colors: Colors, amount: Any) -> Colors:

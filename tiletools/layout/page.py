@@ -1,4 +1,4 @@
-"""The HTML form of a picture: one file, in which each cell tells its thread, lane, register and bank on hover."""
+"""The HTML form of a picture: one file to zoom and search, in which a cell tells its thread, register and bank."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import base64
 import functools
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,15 @@ class Sheet:
     grid: Grid
 
 
-def render_page(title: str, subtitle: str, sheets: Sequence[Sheet], bits: int) -> str:
+def render_page(title: str, subtitle: str, sheets: Sequence[Sheet], bits: int, focus: int | None) -> str:
+    """The page opens at the element with the row-major number `focus`."""
     legend = dict(entry for sheet in sheets for entry in sheet.grid.legend)
     return _template().render(
         title=title,
         subtitle=subtitle,
         sheets=sheets,
         legend={name: colors.hex_code(color) for name, color in legend.items()},
-        data=[_data(sheet, bits) for sheet in sheets],
+        data={"sheets": [_data(sheet, bits) for sheet in sheets], "focus": focus},
     )
 
 
@@ -60,6 +61,8 @@ def _data(sheet: Sheet, bits: int) -> dict[str, Any]:
         "bands": len(grid.colors),
         "bits": bits,
         "ofOutput": grid.of_output,
+        "ofBanks": grid.repeating == "banks",
+        "rowNames": asdict(grid.row_name),
         "tables": {name: _pack(table) for name, table in tables.items() if table is not None},
     }
 

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 class Picture:
     """What the pictures of one layout and of two have in common. Nothing is drawn until it is asked for."""
 
-    def __init__(self, title: str, subtitle: str, sheets: Sequence[Sheet], bits: int) -> None:
+    def __init__(self, title: str, subtitle: str, sheets: Sequence[Sheet], bits: int, focus: int | None = None) -> None:
         self._title, self._subtitle, self._sheets, self._bits = title, subtitle, sheets, bits
+        self._focus = focus  # the row-major number of the element to show first
         self.paths: list[Path] = []  # the files written so far
 
     @functools.cached_property
@@ -34,8 +35,8 @@ class Picture:
         return self._draw()
 
     def html(self) -> str:
-        """A self-contained page that tells each cell's thread, lane, register and bank on hover."""
-        return render_page(self._title, self._subtitle, self._sheets, self._bits)
+        """A self-contained page to zoom and search, which tells each cell's thread, lane, register and bank."""
+        return render_page(self._title, self._subtitle, self._sheets, self._bits, self._focus)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes one file, in the format that its suffix names."""
@@ -92,14 +93,15 @@ class Comparison(Picture):
     def __init__(
         self, difference: Difference, title: str, names: Sequence[str], case: str | None, style: Style
     ) -> None:
-        self.differs, self.case, self._focus = difference.marked, case, difference.focus
+        self.differs, self.case = difference.marked, case
         sheets = list(map(Sheet, names, difference.sides, difference_grids(difference, style)))
         share = f"{self.differs.sum():,} of {count(self.differs.size, 'element')} differ"
-        super().__init__(title, f"{case} ({share})" if case else "the layouts agree", sheets, style.bits)
+        subtitle = f"{case} ({share})" if case else "the layouts agree"
+        super().__init__(title, subtitle, sheets, style.bits, difference.focus if case else None)
 
     def _draw(self) -> Figure:
         from tiletools.layout.figure import draw_pair
 
         grids = [sheet.grid for sheet in self._sheets]
-        focus = divmod(self._focus, grids[0].shape[1])
+        focus = divmod(self._focus or 0, grids[0].shape[1])
         return draw_pair(grids, [sheet.name for sheet in self._sheets], focus, self._title, self._subtitle)

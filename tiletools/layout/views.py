@@ -24,6 +24,19 @@ EMPTY, OUTSIDE = -1, -2  # in Grid.elements: a hole, and the rest of a wrapped l
 Legend = tuple[tuple[str, Colors], ...]
 
 
+@dataclass(frozen=True)
+class RowNames:
+    """Names a row by its coordinates in `shape`; with no shape, by a number that grows by `step`."""
+
+    shape: tuple[int, ...] = ()
+    form: str = "{}"
+    first: int = 0
+    step: int = 1
+
+    def __call__(self, row: int) -> str:
+        return self.form.format(_coordinates(row, self.shape) if self.shape else self.first + row * self.step)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Rows and columns of coloured, labelled cells."""
@@ -31,7 +44,7 @@ class Grid:
     elements: Integers  # the row-major number of the element in each cell
     colors: Colors  # (bands, rows, columns, RGB): a cell that several warps hold has a band for each
     label: Callable[[int, int], Sequence[str]]  # the lines of text in a cell
-    row_name: Callable[[int], str]
+    row_name: RowNames
     caption: str
     pattern: Integers  # the zoom shows the part after which this repeats
     repeating: str  # what `pattern` holds
@@ -73,6 +86,7 @@ class Style:
     grid_shape: tuple[int, int] | None = None
     bits: int = 16  # of one element, for banks
     threads: range | None = None  # colour as if these were the threads, so that two pictures match
+    shaded: bool = True  # whether the threads of one hue go from strong to pale
 
 
 def make_grid(arrays: LayoutArrays, style: Style) -> Grid:
@@ -87,19 +101,22 @@ def make_grid(arrays: LayoutArrays, style: Style) -> Grid:
 
 
 def difference_grids(difference: Difference, style: Style) -> list[Grid]:
-    """Both layouts in one scheme of colours, pale where they agree."""
+    """Both layouts in one scheme of colours. Only where they differ is there any, and none of it is pale."""
     first, second = difference.sides
     if first.thread is not None:
         start, stop = min(first.threads.start, second.threads.start), max(first.threads.stop, second.threads.stop)
-        style = replace(style, threads=range(start, stop))
+        style = replace(style, threads=range(start, stop), shaded=not difference.marked.any())
     grids = [make_grid(side, style) for side in difference.sides]
     return [_mark(grid, difference.marked) for grid in grids] if difference.marked.any() else grids
 
 
 def _mark(grid: Grid, elements: Mask) -> Grid:
     marked = elements.ravel()[grid.elements] & (grid.elements >= 0)
-    caption = f"{grid.caption}; strong colour with a black corner: the layouts differ"
-    return replace(grid, colors=colors.tint(grid.colors, 0.8 * ~marked), marked=marked, caption=caption)
+    agreed = ~marked & (grid.elements >= 0)
+    painted = np.where(agreed[..., None], colors.AGREED, grid.colors)
+    legend = grid.legend + (("the layouts agree", colors.AGREED),) * bool(agreed.any())
+    caption = f"{grid.caption}; colour with a black corner: the layouts differ"
+    return replace(grid, colors=painted, marked=marked, caption=caption, legend=legend)
 
 
 def summary(arrays: LayoutArrays) -> str:
@@ -142,19 +159,17 @@ def _coordinates(number: int, shape: Sequence[int]) -> str:
     return ",".join(str(i) for i in np.unravel_index(number, shape)) if shape else "0"
 
 
-def _arrange(shape: Sequence[int], columns: int | None = None) -> tuple[Integers, Callable[[int], str]]:
+def _arrange(shape: Sequence[int], columns: int | None = None) -> tuple[Integers, RowNames]:
     """Row-major numbers as rows and columns, and the rows' names. A single long row or column is wrapped."""
     total = math.prod(shape)
     last = shape[-1] if shape else 1
     columns = columns or (min(total, WARP) if total == max(shape, default=1) else last)
     numbers = np.arange(-(-total // columns) * columns).reshape(-1, columns)
     numbers[numbers >= total] = OUTSIDE
-    if columns == last:
-        return numbers, lambda row: _coordinates(row, shape[:-1])
-    return numbers, lambda row: f"{row * columns}+"
+    return numbers, RowNames(tuple(shape[:-1])) if columns == last else RowNames(form="{}+", step=columns)
 
 
-def _arrange_elements(arrays: LayoutArrays, style: Style) -> tuple[Integers, Callable[[int], str]]:
+def _arrange_elements(arrays: LayoutArrays, style: Style) -> tuple[Integers, RowNames]:
     if style.grid_shape is None:
         return _arrange(arrays.shape)
     total = math.prod(arrays.shape)
@@ -179,17 +194,17 @@ def _finish(grid: Grid, overlaps: Mask) -> Grid:
     return replace(grid, colors=painted, legend=legend, label=label)
 
 
-def _thread_colors(thread: Integers, threads: range, colormap: Any) -> tuple[Colors, Legend]:
-    if colormap is not None:
-        return colors.ramp(thread - threads.start, len(threads), colormap), ()
+def _thread_colors(thread: Integers, threads: range, style: Style) -> tuple[Colors, Legend]:
+    if style.colormap is not None:
+        return colors.ramp(thread - threads.start, len(threads), style.colormap), ()
     size = colors.group_size(threads)
     groups = range(threads.start // size, (threads.stop - 1) // size + 1)
     legend = []
     for first, group in enumerate(groups[: len(colors.HUES)]):
         warps = ", ".join(map(str, groups[first :: len(colors.HUES)][:4]))
         name = f"warp {warps}" if size == WARP else f"T{group * size}-{group * size + size - 1}"
-        legend.append((name, colors.in_groups(np.array(group * size + size // 4), size)))
-    return colors.in_groups(thread, size), tuple(legend)
+        legend.append((name, colors.in_groups(np.array(group * size + size // 4 * style.shaded), size)))
+    return colors.in_groups(thread if style.shaded else thread // size * size, size), tuple(legend)
 
 
 def _owners_label(threads: Integers) -> str:
@@ -203,7 +218,7 @@ def _by_owner(arrays: LayoutArrays, style: Style) -> Grid:
     register = arrays.position[0].ravel()
     bands = min(MAX_BANDS, int(np.count_nonzero(np.diff(thread // WARP, axis=0), axis=0).max()) + 1)
     banded = thread[np.arange(bands) * arrays.replicas // bands][:, elements]
-    painted, legend = _thread_colors(banded, style.threads or arrays.threads, style.colormap)
+    painted, legend = _thread_colors(banded, style.threads or arrays.threads, style)
     has_registers = bool(arrays.output_shape)
 
     def label(row: int, column: int) -> Sequence[str]:
@@ -287,7 +302,8 @@ def _by_thread(arrays: LayoutArrays, style: Style) -> Grid:
     refuse_past_limit(arrays.slot_count, "the fragment's table of threads and registers")
     elements, shared, label = _occupants(arrays, np.arange(arrays.slot_count).reshape(len(threads), -1))
     thread = np.broadcast_to(np.array(threads)[:, None], elements.shape)
-    painted, legend = _thread_colors(thread[None], threads, style.colormap)
+    painted, legend = _thread_colors(thread[None], threads, style)
     caption = "label: the element that this thread (row) has in this register (column)"
-    grid = Grid(elements, painted, label, lambda row: f"T{threads[row]}", caption, elements, "elements", shifts=True)
+    row_name = RowNames(form="T{}", first=threads.start)
+    grid = Grid(elements, painted, label, row_name, caption, elements, "elements", shifts=True)
     return _finish(replace(grid, of_output=True, warps=thread // WARP, legend=legend), shared)
