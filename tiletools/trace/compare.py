@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tiletools.trace import diff
+from tiletools.trace.file_format import Event
 from tiletools.trace.listing import State
 from tiletools.trace.model import CODEGEN, Step, TracedKernel
 
@@ -50,6 +51,18 @@ class TraceComparison:
         """Whether the device code is the same in the end; None unless both sides have some."""
         left, right = self.left.code, self.right.code
         return canonical((left,)) == canonical((right,)) if left and right else None
+
+    def as_event(self) -> Event:
+        """What the page needs to show the same rows and the same verdict."""
+        return {
+            "event": "comparison",
+            "left": self.left.id,
+            "right": self.right.id,
+            "left_steps": [row.left.index if row.left else -1 for row in self.rows],
+            "right_steps": [row.right.index if row.right else -1 for row in self.rows],
+            "differing": [place for place, row in enumerate(self.rows) if not row.same],
+            "same_code": self.same_code,
+        }
 
 
 def compare(left: TracedKernel, right: TracedKernel) -> TraceComparison:

@@ -22,18 +22,22 @@ FILE_NAME = "trace.jsonl"
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 Event = dict[str, Any]
+_TEXT_OR_NULL = (str, type(None))
 
 # The keys that each kind of event must have. A list's items are integers.
 _KEYS: dict[str, dict[str, type | tuple[type, ...]]] = {
     "trace": {"script": str, "tilelang": str},
     "source": {"path": str, "name": str, "text": str},
-    "kernel": {"kernel": str, "name": str, "arch": (str, type(None)), "label": str},
+    "kernel": {"kernel": str, "name": str, "arch": _TEXT_OR_NULL, "label": str},
     "listing": {"kernel": str, "listing": int, "name": str, "language": str, "text": str, "origins": dict},
     "begin": {"kernel": str, "index": int, "name": str, "kind": str, "depth": int, "before": list},
     "end": {"kernel": str, "index": int, "after": list, "seconds": (int, float)},
     "finish": {"kernel": str, "status": str},
-    "failure": {"stage": str, "type": str, "message": str, "file": (str, type(None)), "line": (int, type(None))},
+    "failure": {"stage": str, "type": str, "message": str, "file": _TEXT_OR_NULL, "line": (int, type(None))},
     "view": {"link": str},
+    "comparison": {"left": str, "right": str, "left_steps": list, "right_steps": list, "differing": list},
+    "unpaired": {"kernel": str, "side": str},
+    "finding": {"kernel": str, "kind": str, "message": str, "file": _TEXT_OR_NULL, "other_file": _TEXT_OR_NULL},
 }
 
 

@@ -137,6 +137,8 @@ def _from_saved(
         return
     wanted = {None, *(kernel.id for kernel in kernels)}
     events = [event for event in record.events[1:] if event.get("kernel") in wanted]
+    if plan.side:  # what an earlier comparison has found does not hold for this one
+        events = [event for event in events if event["event"] not in ("view", "comparison", "unpaired")]
     label = f"{shown_path(record.path)}, TileLang {trace.tilelang}" if labelled else ""
     add_events(plan.files, (_as_side(event, plan.side, label) for event in events))
 
@@ -159,7 +161,7 @@ def _as_side(event: Event, side: str, label: str) -> Event:
     if event["event"] == "kernel":
         event["label"] = ", ".join(filter(None, (label, event.get("label"))))
     if side == SIDE_NAMES[1] and label:
-        event.update({key: f"{event[key]} (+)" for key in ("path", "file") if event.get(key)})
+        event.update({key: f"{event[key]} (+)" for key in ("path", "file", "other_file") if event.get(key)})
         if "origins" in event:
             event["origins"] = {f"{path} (+)": lines for path, lines in event["origins"].items()}
     return event

@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from tiletools.core.model.position import Position
+from tiletools.trace.file_format import Event
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Listing:
 
 State = tuple[Listing, ...]
 """What a step takes or gives: the functions of an IRModule, or one piece of generated code."""
+
+
+def listing_from(event: Event) -> Listing:
+    """The listing that an event holds."""
+    return Listing(event["name"], event["language"], event["text"], event["origins"])
 
 
 def split_lines(text: str) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from tiletools.core.model.failure import Failure, Stage
 from tiletools.core.model.position import Position
 from tiletools.trace import diff
 from tiletools.trace.file_format import Event, failure_from, is_known
-from tiletools.trace.listing import Line, Listing, State, lines_of, split_lines
+from tiletools.trace.listing import Line, Listing, State, lines_of, listing_from, split_lines
 
 # The steps that are no passes. Each has its name as its kind.
 PASS, CODEGEN, EDIT, NVCC, HOST_CODEGEN = "pass", "codegen", "edit", "nvcc", "host codegen"
@@ -62,9 +62,9 @@ class Step:
         lines = lines_of(self.after or ())
         return [lines[index] for hunk in self.hunks for index in hunk.added]
 
-    def touches(self, origin: Position) -> bool:
-        """Whether it rewrote, added or removed a line that comes from this line of the user's."""
-        return self.rewrites and any(line.origin == origin for line in (*self.removed, *self.added))
+    def touches(self, origins: Collection[Position]) -> bool:
+        """Whether it rewrote, added or removed a line that comes from one of these lines of the user's."""
+        return self.rewrites and any(line.origin in origins for line in (*self.removed, *self.added))
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def _build_kernel(events: list[Event]) -> TracedKernel:
     for event in events[1:]:
         match event["event"]:
             case "listing":
-                listings[event["listing"]] = Listing(event["name"], event["language"], event["text"], event["origins"])
+                listings[event["listing"]] = listing_from(event)
             case "begin":
                 before = tuple(listings[number] for number in event["before"])
                 steps[event["index"]] = Step(event["index"], event["name"], event["kind"], event["depth"], before)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from tiletools.trace.compare import TraceComparison, compare, pair_kernels
 from tiletools.trace.dump import dump
 from tiletools.trace.file_format import read_record
 from tiletools.trace.filling import add_events
+from tiletools.trace.following import Follower
 from tiletools.trace.gather import SIDE_NAMES, Gathered, gather
 from tiletools.trace.model import NVCC, Step, Trace, TracedKernel
 from tiletools.trace.page import render_page
@@ -80,7 +81,10 @@ def _listed(args: argparse.Namespace, trace: Trace) -> Answer:
 
     if not line:
         return {}, draw
-    touched = [{"kernel": k.name, **_step_json(step)} for k in trace.kernels for step in k.steps if step.touches(line)]
+    touched = []
+    for kernel in trace.kernels:
+        origins = Follower(trace.sources, kernel.input).one_line(line, kernel.input).lines
+        touched += [{"kernel": kernel.name, **_step_json(step)} for step in kernel.steps if step.touches(origins)]
     return {"line": {**_position_json(line), "changed_by": touched}}, draw
 
 
@@ -100,29 +104,20 @@ def _compared(args: argparse.Namespace, found: Gathered) -> Answer:
     kernels = found.trace.kernels
     pairs = list(pair_kernels(*([each for each in kernels if each.id.startswith(name)] for name in SIDE_NAMES)))
     results = [compare(left, right) for left, right in pairs if left and right]
-    alone = [(left, "-") if left else (right, "+") for left, right in pairs if not (left and right)]
-    if differing := next((result for result in results if result.first_difference), None):
-        add_events(found.files, [{"event": "view", "link": _link(kernels, differing)}])
+    alone = [
+        (one, "left" if left else "right") for left, right in pairs if not (left and right) and (one := left or right)
+    ]
+    events = [{"event": "unpaired", "kernel": kernel.id, "side": side} for kernel, side in alone]
+    add_events(found.files, [*(result.as_event() for result in results), *events])
 
     def draw() -> None:
         for result in results:
             show.comparison(result, context=args.context, whole=args.diff or args.mode != "html")
-        for kernel, sign in alone:
-            out(f"{sign} {kernel and kernel.title}: only on this side\n")
+        for kernel, side in alone:
+            out(f"{'-' if side == 'left' else '+'} {kernel.title}: only on this side\n")
 
-    unpaired = [kernel.name for kernel, _ in alone if kernel]
+    unpaired = [kernel.name for kernel, _ in alone]
     return {"comparisons": list(map(_comparison_json, results)), "unpaired": unpaired}, draw
-
-
-def _link(kernels: Sequence[TracedKernel], result: TraceComparison) -> str:
-    """The page's link to the first difference. A side that did not run that pass is shown as it was before."""
-    ids = [kernel.id for kernel in kernels]
-    left = right = "input"
-    for row in result.rows:
-        left, right = (str(step.index) if step else last for step, last in ((row.left, left), (row.right, right)))
-        if not row.same:
-            break
-    return f"kernel={ids.index(result.right.id)}&pass={right}&against={ids.index(result.left.id)}.{left}&loose=1"
 
 
 def _step_json(step: Step) -> dict[str, Any]:

@@ -16,13 +16,14 @@ from tiletools.core.model.failure import Stage
 from tiletools.core.model.request import Request, Run
 from tiletools.core.model.syntax import parse_python, statements_at
 from tiletools.core.workers.runner import Limits
+from tiletools.trace.at_findings import trace_findings
 from tiletools.trace.file_format import Event, read_record
 from tiletools.trace.filling import trace_script
 from tiletools.trace.kernel_tracing import TracePlan
 from tiletools.trace.page import render_page
 from tiletools.trace.run_files import header, start_run
 
-_TEXTS = ("script", "text", "message", "label", "name", "kernel_name")
+_TEXTS = ("script", "text", "unabridged", "message", "label", "name", "kernel_name")
 
 
 def shareable_page(
@@ -32,21 +33,25 @@ def shareable_page(
     whole_source: bool,
     nvcc: bool = False,
     at_pass: str | None = None,
+    simulated: Run[None] | None = None,
     limits: Limits | None = None,
 ) -> tuple[Run[None], str]:
     """Trace a script, and give the run and an HTML page of its failing kernel, open at the failure or `at_pass`.
 
     Without `whole_source`, the page has only that kernel's own lines of the script. With `nvcc`, the CUDA is compiled.
+    `simulated` is the request's run in the simulator. The page then has its kernels and findings.
     """
     script = request.script.path
     with tempfile.TemporaryDirectory(prefix="tiletools-") as folder:
         files = start_run(Path(folder), header(script.name), script.parent, page=False)
-        run = trace_script(request, TracePlan(files, nvcc=nvcc), limits=limits)
+        if simulated:
+            trace_findings(simulated, TracePlan(files), limits)
+        run = simulated or trace_script(request, TracePlan(files, nvcc=nvcc), limits=limits)
         events = list(read_record(files.record).events)
-    failure = run.failure or next((each.failure for each in run.kernels if each.failure), None)
+    failure = None if simulated else run.failure or next((each.failure for each in run.kernels if each.failure), None)
     if failure or not whole_source:
         name = request.kernel or (failure and failure.kernel)
-        kernels = [event["kernel"] for event in events if event["event"] == "kernel" and event["name"] == name]
+        kernels = [e["kernel"] for e in events if e["event"] == "kernel" and (simulated or e["name"] == name)]
         kept = [str(failure.kernel_index)] if failure else kernels[:1]
         events = [event for event in events if event.get("kernel") in (None, *kept)]
     if not whole_source:
@@ -75,7 +80,8 @@ def _with_kernels_only(events: Sequence[Event]) -> Iterator[Event]:
         if event["event"] != "source":
             yield {**event, "label": ""} if event["event"] == "kernel" else event
         elif (path := event["path"]) in origins or path in failed:
-            yield {**event, "text": _excerpt(event["text"], origins[path], failed[path])}
+            # An excerpt may not parse. Of the rest, the page gets only which lines stand for which.
+            yield {**event, "text": _excerpt(event["text"], origins[path], failed[path]), "unabridged": event["text"]}
 
 
 def _excerpt(text: str, origins: Collection[int], failed: Collection[int]) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tiletools.core.console import terminal
 from tiletools.core.model.position import Position
 from tiletools.trace.blame import Blame
 from tiletools.trace.compare import Row, TraceComparison, real_hunks
+from tiletools.trace.following import Followed, Follower
 from tiletools.trace.listing import lines_of, text_of
 from tiletools.trace.model import NVCC, PASS, Step, Trace, TracedKernel
 from tiletools.trace.patterns import PassPattern
@@ -30,28 +31,47 @@ def kernels(
     for kernel in trace.kernels:
         named = {step.index for pattern in passes for step in pattern.find(kernel)}
         steps = [step for step in kernel.steps if step.index in named or not passes]
-        steps = [step for step in steps if step.touches(line)] if line else steps
         out(_heading(kernel), "bold")
+        origins: Collection[Position] = ()
         if line:
+            followed = Follower(trace.sources, kernel.input).one_line(line, kernel.input)
             out(f"  {line} | {trace.source_line(line)}", "cyan")
+            _show_followed(trace, line, followed)
+            origins = followed.lines
+            steps = [step for step in steps if step.touches(origins)]
         listed = [step for step in steps if idle or passes or _worth_a_line(step)]
         width = max((len(step.name) + 2 * step.depth for step in listed), default=0)
         for step in listed:
             name = "  " * step.depth + step.name
             time = "" if step.seconds is None or step.skipped else _duration(step.seconds)
             out(
-                f"  {step.index:>3}  {name:<{width}}  {time:>8}  {_effect(step, line)}".rstrip(),
+                f"  {step.index:>3}  {name:<{width}}  {time:>8}  {_effect(step, origins)}".rstrip(),
                 "" if step.after is not None else "red",
             )
         if line and not listed:
             out("  no pass changed IR that comes from this line")
         for step in listed if diffs else ():
-            _show_step(step, context, line, whole=bool(passes))
-        if line and kernel.code and (own := [each for each in kernel.code.lines if each.origin == line]):
-            out(f"\nCUDA from {line}", "bold")
-            for each in own:
-                out(f"  {each.text}")
+            _show_step(step, context, origins, whole=bool(passes))
+        if line:
+            _show_code_of(trace, kernel, line)
         out()
+
+
+def _show_followed(trace: Trace, line: Position, followed: Followed) -> None:
+    if followed.how:
+        out(f"  {followed.how}:")
+    for other in sorted(followed.lines - {line}):
+        out(f"    {other} | {trace.source_line(other)}", "cyan")
+
+
+def _show_code_of(trace: Trace, kernel: TracedKernel, line: Position) -> None:
+    if not kernel.code:
+        return
+    followed = Follower(trace.sources, kernel.input).one_line(line, (kernel.code,))
+    if own := [each for each in kernel.code.lines if each.origin in followed.lines]:
+        out(", ".join(filter(None, (f"\nCUDA from {line}", followed.how))), "bold")
+        for each in own:
+            out(f"  {each.text}")
 
 
 def _heading(kernel: TracedKernel) -> str:
@@ -71,7 +91,7 @@ def _worth_a_line(step: Step) -> bool:
     return step.changed or step.skipped or step.after is None or step.kind != PASS
 
 
-def _effect(step: Step, line: Position | None) -> str:
+def _effect(step: Step, origins: Collection[Position] = ()) -> str:
     if step.after is None:
         return "did not finish"
     if step.skipped or not step.changed:
@@ -80,14 +100,16 @@ def _effect(step: Step, line: Position | None) -> str:
         return f"keeps {', '.join(listing.name for listing in step.after) or 'nothing'}"
     if not step.rewrites:
         return f"{len(lines_of(step.after))} lines"
-    added, removed = (sum(line in (None, each.origin) for each in side) for side in (step.added, step.removed))
+    added, removed = (
+        sum(not origins or each.origin in origins for each in side) for side in (step.added, step.removed)
+    )
     return f"+{added} -{removed}" if step.hunks else "nesting only"
 
 
-def _show_step(step: Step, context: int, line: Position | None, *, whole: bool) -> None:
+def _show_step(step: Step, context: int, origins: Collection[Position], *, whole: bool) -> None:
     if step.after is not None and step.rewrites and step.hunks:
         out(f"\n{step.index} {step.name}", "bold")
-        show_diff(lines_of(step.before), lines_of(step.after), step.hunks, context=context, only=line)
+        show_diff(lines_of(step.before), lines_of(step.after), step.hunks, context=context, only=origins)
     elif whole and (step.after is None or (step.changed and not step.selects)):
         out(f"\n{step.index} {step.name}{': what it was given' if step.after is None else ''}", "bold")
         state(step)
@@ -139,7 +161,7 @@ def comparison(result: TraceComparison, *, context: int = 3, whole: bool = False
     width = max((len(row.name) for row in rows), default=0)
     for row in rows:
         left, right = (
-            f"{step.index:>3} {_effect(step, None)[:18]}" if step else "    not run" for step in (row.left, row.right)
+            f"{step.index:>3} {_effect(step)[:18]}" if step else "    not run" for step in (row.left, row.right)
         )
         verdict = "<- first difference" if row is first else "same" if row.same else ""
         out(f"  {row.name:<{width}}  {left:<22}  {right:<22}  {verdict}".rstrip(), "bold" if row is first else "")

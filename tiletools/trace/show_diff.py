@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tiletools.core.console import terminal
 from tiletools.core.model.position import Position
@@ -26,15 +26,15 @@ def show_diff(
     hunks: Sequence[diff.Hunk],
     *,
     context: int = 3,
-    only: Position | None = None,
+    only: Collection[Position] = (),
     limit: int | None = None,
 ) -> None:
     """Print the changed lines and their context, each after the user's line that it comes from.
 
-    With `only`, print just the changed lines that come from that line. With `limit`, print at most so many.
+    With `only`, print just the changed lines that come from those lines. With `limit`, print at most so many.
     """
     rows = list(_rows(old, new, hunks))
-    changed = [at for at, (sign, line, _) in enumerate(rows) if sign != " " and only in (None, line.origin)]
+    changed = [at for at, (sign, line, _) in enumerate(rows) if sign != " " and (not only or line.origin in only)]
     reach = 0 if only else context
     shown = sorted({near for at in changed for near in range(max(at - reach, 0), min(at + reach + 1, len(rows)))})
     several_files = len({line.origin.file for _, line, _ in rows if line.origin}) > 1

@@ -7,6 +7,9 @@ function element(tag, className, ...children) {
   return made;
 }
 
+const $ = (id) => document.getElementById(id);
+const classesOf = (flags) => Object.keys(flags).filter((flag) => flags[flag]).join(" ");
+
 function grammar(comment, string, keywords) {
   const groups = {
     comment,
@@ -50,6 +53,19 @@ function spansOf(text, wanted) {
     spans.push([at, at + wanted.length]);
   }
   return spans;
+}
+
+const holds = (find) => (line) => spansOf(line.key, find).length > 0;
+
+// A text with the search's matches marked.
+function withHits(text, find) {
+  const pieces = [];
+  let at = 0;
+  for (const [from, to] of spansOf(text, find)) {
+    pieces.push(text.slice(at, from), element("span", "hit", text.slice(from, to)));
+    at = to;
+  }
+  return [...pieces, text.slice(at)];
 }
 
 // One side of a row: the line's number and its text. `classes` has the syntax class of each character of the key.

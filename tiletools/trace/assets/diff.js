@@ -22,9 +22,10 @@ function matches(old, now) {
   return pairs.concat(tail.reverse());
 }
 
+const range = (from, to) => Array.from({ length: to - from }, (_, k) => from + k);
+
 // Calls `changed(removed, added)` for each run that differs, and `same(i, j)` for each pair between them.
 function walkDiff(old, now, changed, same = () => {}) {
-  const range = (from, to) => Array.from({ length: to - from }, (_, k) => from + k);
   let i = 0, j = 0;
   for (const [nextI, nextJ] of [...matches(old, now), [old.length, now.length]]) {
     if (nextI > i || nextJ > j) changed(range(i, nextI), range(j, nextJ));

@@ -2,7 +2,8 @@
 
 class Kernel {
   constructor(head, position) {
-    Object.assign(this, { name: head.name, position, status: "unfinished", failure: null, pending: [] });
+    Object.assign(this, { name: head.name, arch: head.arch, label: head.label, position, pending: [] });
+    Object.assign(this, { status: "unfinished", failure: null, findings: [], followed: {}, comparison: null, unpaired: null });
     this.title = [head.name, head.arch, head.label].filter(Boolean).join(" · ");
   }
 
@@ -13,14 +14,14 @@ class Kernel {
   parse() {
     const keys = [], listings = new Map(), steps = [];
     const state = (numbers) => numbers.map((number) => listings.get(number));
-    for (const event of this.pending.map(parseEvent).filter(Boolean)) {
+    for (const [time, event] of this.pending.map(parseEvent).filter(Boolean).entries()) {
       if (event.event === "listing") {
         for (const key of event.new) keys.push(key);
         listings.set(event.listing, makeListing(event, keys));
       } else if (event.event === "begin") {
-        steps.push(new Step(event, state(event.before)));
+        steps.push(new Step(this, event, state(event.before), time));
       } else {
-        steps[event.index].end(event, state(event.after));
+        steps[event.index].end(event, state(event.after), time);
       }
     }
     return steps;
@@ -42,15 +43,42 @@ class Kernel {
   get brokenStep() {
     return this.broken ? (this.steps.findLast((step) => !step.after) ?? this.steps.at(-1)) : undefined;
   }
-}
 
-class Step {
-  constructor({ index, name, kind, depth }, before) {
-    Object.assign(this, { index, name, kind, depth, before, after: null, changed: false });
+  // The step that a text names, as on the command line: an index, a name, or `Simplify#2`. Null is the input.
+  // Of several runs, a name alone means the first that changed something.
+  findStep(text) {
+    if (text === "input" || text === "frontend") return null;
+    if (/^\d+$/.test(text)) return this.steps[Number(text)];
+    const [, name, run] = /^(?:\w+\.)*([^#]*)(?:#(\d+))?$/.exec(text) ?? [];
+    const named = this.steps.filter((step) => step.name.toLowerCase() === name?.toLowerCase());
+    return run ? named[run - 1] : (named.find((step) => step.changed) ?? named[0]);
   }
 
-  end({ seconds, skipped }, after) {
-    Object.assign(this, { seconds, skipped, after });
+  // Whether one of the user's lines has a part in it.
+  has(origin) {
+    return Object.hasOwn(this.followed, origin);
+  }
+
+  // The lines that stand for one of the user's in the IR, or in the code, and why. See following.py.
+  follow(origin, { followed } = this) {
+    const [origins, how] = origin && Object.hasOwn(followed, origin) ? followed[origin] : [origin ? [origin] : [], ""];
+    return { origins, how, test: (line) => origins.includes(line.origin) };
+  }
+}
+
+// `time` orders the states of a kernel: a pass ends after those that run inside it.
+class Step {
+  constructor(kernel, { index, name, kind, depth }, before, time) {
+    Object.assign(this, { kernel, index, name, kind, depth, before, time, after: null, changed: false });
+  }
+
+  // Its name with the number of its run, which finds the like step of another kernel.
+  get run() {
+    return `${this.name}#${this.kernel.steps.filter((step) => step.name === this.name).indexOf(this) + 1}`;
+  }
+
+  end({ seconds, skipped }, after, time) {
+    Object.assign(this, { seconds, skipped, after, time });
     const kept = after.every((listing) => this.before.includes(listing));
     this.selects = kept && after.length < this.before.length;
     this.changed = !kept || this.selects;
@@ -76,10 +104,11 @@ class Step {
 }
 
 // An origin is the text `file:line`.
-function makeListing({ name, language, lines, indents, origins }, keys) {
+function makeListing({ name, language, lines, indents, origins, followed = {} }, keys) {
   const files = Object.entries(origins);
   return {
     name,
+    followed,
     lines: lines.map((key, index) => {
       const file = files.find(([, numbers]) => numbers[index]);
       const origin = file ? `${file[0]}:${file[1][index]}` : null;
@@ -99,7 +128,7 @@ function parseEvent(line) {
 }
 
 function readTrace(text) {
-  const trace = { script: "", sources: new Map(), kernels: [], failure: null, view: "" };
+  const trace = { script: "", sources: new Map(), kernels: [], comparisons: [], failure: null, view: "" };
   const kernels = new Map();
   for (const line of text.split("\n")) {
     const bulk = /^\{"event":"(?:listing|begin|end)","kernel":"([^"]*)"/.exec(line);
@@ -124,6 +153,20 @@ function readTrace(text) {
       case "failure":
         if (kernel) Object.assign(kernel, { status: "failed", failure: event });
         else trace.failure ??= event;
+        break;
+      case "followed":
+        kernel.followed = event.followed;
+        break;
+      case "finding":
+        kernel?.findings.push(event);
+        break;
+      case "comparison": {
+        const sides = [kernels.get(event.left), kernels.get(event.right)];
+        if (sides.every(Boolean)) trace.comparisons.push(new Comparison(event, sides));
+        break;
+      }
+      case "unpaired":
+        if (kernel) kernel.unpaired = event.side;
         break;
       case "view":
         trace.view = event.link;

@@ -1,218 +1,101 @@
-// The view (what is shown), its link, and the controls that change it.
+// The view that is shown, and the controls that change it.
 
-let trace;
-let view = { kernel: null, step: null, against: null, line: null, find: "", file: null, loose: false, whole: false, only: false, all: false };
+let view = PLAIN_VIEW;
+let shownRows = [];
+const unfolded = new Set();
+const cursors = {};
 
-const stepName = (step) => (step ? String(step.index) : "input");
-const fileOf = (origin) => origin.slice(0, origin.lastIndexOf(":"));
-const placeOf = (failure) => (failure?.file && failure.line ? `${failure.file}:${failure.line}` : null);
-const failureOf = (kernel) => kernel?.failure ?? (kernel?.broken || (kernel && trace.failure?.stage === "frontend") ? null : trace.failure);
-
-function linkTo({ kernel, step, against, line, find, loose }) {
-  const parts = { kernel: kernel?.position, pass: kernel && stepName(step), line, find, loose: loose ? 1 : null };
-  if (against) parts.against = `${against.kernel.position}.${stepName(against.step)}`;
-  return `#${new URLSearchParams(Object.entries(parts).filter(([, value]) => value || value === 0))}`;
+function show(changes) {
+  const former = view;
+  draw(moved(view, changes));
+  writeAddress(view, former);
 }
 
-// How a kernel first shows: at its failure, or else at the first pass that changed it.
-function opening(kernel) {
-  const step = kernel?.brokenStep ?? kernel?.steps.find((each) => each.rewrites) ?? null;
-  return { kernel, step, against: null, line: placeOf(failureOf(kernel)) };
+function showAddress() {
+  const { view: next, unknown } = viewAt(location.hash || trace.view);
+  draw(next, unknown);
+  writeAddress(view);
 }
 
-function findStep(kernel, name) {
-  if (name === "input") return null;
-  const named = kernel.steps.filter((step) => step.name === name);
-  return kernel.steps.find((step) => stepName(step) === name) ?? named.find((step) => step.changed) ?? named[0];
-}
-
-function follow(link) {
-  const parts = new URLSearchParams(link.replace(/^#/, ""));
-  const pick = (name) => trace.kernels.find((kernel) => String(kernel.position) === name || kernel.name === name);
-  // A kernel that failed in the frontend has no IR, and the others have nothing to do with it.
-  const first = trace.failure?.stage === "frontend" && !parts.has("pass") ? null : trace.kernels[0];
-  const kernel = pick(parts.get("kernel")) ?? trace.kernels.find((each) => each.broken) ?? first ?? null;
-  const next = { ...opening(kernel), find: parts.get("find") ?? "", loose: parts.has("loose") };
-  const step = kernel ? findStep(kernel, parts.get("pass")) : undefined;
-  if (step !== undefined) Object.assign(next, { step, line: null });
-  if (parts.has("line")) next.line = parts.get("line");
-  const [other, otherStep] = (parts.get("against") ?? "").split(".");
-  if (pick(other)) next.against = { kernel: pick(other), step: findStep(pick(other), otherStep) ?? null };
-  show(next);
-}
-
-function show(changes, clicked) {
-  const old = view;
-  view = { ...view, ...changes };
-  const changed = (...names) => names.some((name) => view[name] !== old[name]) || !old.file;
-  if (changed("kernel", "line")) {
-    const origin = view.line ?? linesOf(view.kernel?.input ?? []).find((line) => line.origin)?.origin;
-    view.file = [origin && fileOf(origin), view.file, ...trace.sources.keys()].find((file) => trace.sources.has(file));
+// Draws what differs in the next view. A pane that has nothing new to show stays where it is.
+function draw(next, unknown = []) {
+  const former = view;
+  view = next;
+  const differs = (...names) => former === PLAIN_VIEW || names.some((name) => view[name] !== former[name]);
+  const hasOtherRows = differs("kernel", "step", "both", "row", "loose") || ["kernel", "step"].some((key) => view.against?.[key] !== former.against?.[key]);
+  const isRefolded = hasOtherRows || differs("whole", "only");
+  if (hasOtherRows) {
+    shownRows = rowsOf(view);
+    cursors.diff.put(null);
   }
-  const tops = new Map(["diff", "source", "cuda"].map((id) => [$(id), $(id).scrollTop]));
+  if (isRefolded) unfolded.clear();
+  drawNotice(unknown);
+  drawBars(view, shownRows);
   drawSteps(view);
-  drawControls(drawDiff(view));
-  drawFailure();
-  drawSource(trace, view, placeOf(failureOf(view.kernel)));
-  if (changed("kernel", "line", "file")) reveal($("source"), ".selected", ".used");
-  else $("source").scrollTop = tops.get($("source"));
-  if (changed("kernel", "line", "find")) {
-    drawCode(view);
-    reveal($("cuda"), ".hit", ".selected", "[data-origin]");
-  }
-  if (clicked) clicked.scrollTop = tops.get(clicked);
-  if (location.protocol !== "about:") history.replaceState(null, "", linkTo(view)); // a notebook's frame has no address
+  $("steps").querySelector(".current")?.scrollIntoView({ block: "nearest" });
+  const isSeeking = (view.line && differs("line")) || (view.find && differs("find"));
+  const redraw = (id, drawPane, isNew, ...targets) => {
+    const top = $(id).scrollTop;
+    drawPane(view);
+    cursors[id].draw();
+    if (isNew) reveal($(id), ...targets);
+    else $(id).scrollTop = top;
+  };
+  const party = ":is(.failed, .other)", change = ":is(.added, .removed)";
+  const inDiff = [".hit", `.selected${change}`, ".selected", party + change, party, change];
+  if (isRefolded || differs("line", "find")) redraw("diff", () => drawDiff(view, shownRows, unfolded), isRefolded || isSeeking, ...inDiff);
+  redraw("source", drawSource, differs("kernel", "file") || (view.line && differs("line")), ".selected", party, ".changed", ".used");
+  const hasOtherCode = differs() || codeKernel(view) !== codeKernel(former);
+  if (hasOtherCode || differs("line", "find")) redraw("cuda", drawCode, hasOtherCode || isSeeking, ".hit", ".selected", party, "[data-origin]");
 }
 
-function fillPicker(picker, options, value) {
-  picker.replaceChildren(...options.map(([optionValue, text]) => new Option(text, optionValue)));
-  picker.value = value;
-  picker.hidden = options.length < 2;
-}
-
-function drawControls(rows) {
-  const { kernel, step, against, line, find } = view;
-  const steps = kernel?.steps ?? [];
-  const kernels = trace.kernels.map((each) => [each.position, `${each.position + 1}. ${each.title}${each.broken ? " ✗" : ""}`]);
-  fillPicker($("kernel"), kernel ? kernels : [["", "kernels that were compiled before"], ...kernels], kernel?.position ?? "");
-  $("kernel").hidden = !kernels.length;
-  fillPicker($("against-kernel"), kernels, (against?.kernel ?? kernel)?.position);
-  const states = ((against?.kernel ?? kernel)?.steps ?? []).map((each) => [each.index, `${each.index} ${each.name}`]);
-  fillPicker($("against"), [["", "the IR before it"], ["input", "input"], ...states], against ? stepName(against.step) : "");
-  fillPicker($("file"), [...trace.sources.keys()].map((file) => [file, file]), view.file);
-  for (const name of ["loose", "whole", "only", "all"]) $(name).checked = view[name];
-  if ($("find").value !== find) $("find").value = find;
-
-  $("diff-pane").hidden = $("splitter").hidden = !steps.length;
-  $("step").textContent = step ? `${step.index} ${step.name}` : "input";
-  const count = (side) => rows.filter((row) => row[side] && !row.same).length;
-  let facts = step ? counts(step) : [];
-  if (against) facts = [element("ins", "", `+${count("right")}`), " ", element("del", "", `−${count("left")}`)];
-  else if (step && !step.after) facts = ["the IR that it was given"];
-  $("facts").replaceChildren(...(facts.length || !step ? facts : ["no change"]));
-
-  const marked = steps.filter((each) => isMarked(each, view));
-  $("found").textContent = find ? (marked.length || hitsIn(kernel?.input, find) ? `changed by ${plural(marked.length, "step")}` : "no match") : "";
-  $("selection").hidden = !line;
-  if (!line) return;
-  const touched = steps.filter((each) => each.touches(comesFrom(line)));
-  $("selected").textContent = `${line} ${touched.length ? "was changed by" : "was changed by no pass"}`;
-  $("touched").replaceChildren(...touched.map((each) => {
-    const link = element("a", each === step ? "current" : "", each.name);
-    link.href = linkTo({ ...view, step: each, against: null });
-    link.dataset.step = each.index;
-    return link;
-  }));
-}
-
-function drawFailure() {
-  const failure = failureOf(view.kernel), step = view.kernel?.brokenStep;
-  $("failure").hidden = !failure && !view.kernel?.broken;
-  if (failure) {
-    const where = failure.pass ? `pass ${failure.pass}` : `stage ${failure.stage}`;
-    $("failure-head").textContent = `${placeOf(failure) ? `${placeOf(failure)}: ` : ""}${failure.type} in ${where}`;
-    $("failure-message").textContent = failure.message;
-  } else if (view.kernel?.broken) {
-    $("failure-head").textContent = `The trace ends ${step ? `${step.after ? "after" : "inside"} ${step.name}` : "before the first pass"}`;
-    $("failure-message").textContent = "The process died there, or is still running.";
-  }
-}
-
-function move(direction, wanted) {
-  const steps = view.kernel?.steps ?? [], at = view.step?.index ?? -1;
-  const step = direction > 0 ? steps.find((each) => each.index > at && wanted(each)) : steps.findLast((each) => each.index < at && wanted(each));
-  if (step) show({ step });
-  return Boolean(step);
-}
-
-const listed = (step) => isListed(step, view);
-const marked = (step) => isMarked(step, view);
-const toggle = (name) => () => show({ [name]: !view[name] });
-const turn = (by) => () => trace.kernels[view.kernel?.position + by] && show(opening(trace.kernels[view.kernel.position + by]));
-
-// Goes on to the next marked step, and round to the first.
-function nextMarked() {
-  const first = view.kernel?.steps.find(marked);
-  if (!move(1, marked) && first) show({ step: first });
-}
-
-function setTheme(theme) {
-  if (theme) document.documentElement.dataset.theme = theme;
-}
-
-// A page from a file or in a sandboxed frame may have no storage; the theme then lasts until it is closed.
-function storedTheme(theme) {
-  try {
-    if (theme) localStorage.setItem("tiletools-theme", theme);
-    return localStorage.getItem("tiletools-theme");
-  } catch {
-    return theme;
-  }
-}
-
-function switchTheme() {
-  const dark = (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
-  setTheme(storedTheme(dark ? "light" : "dark"));
-}
-
-const KEYS = {
-  j: () => move(1, listed),
-  k: () => move(-1, listed) || show({ step: null }),
-  n: nextMarked,
-  p: () => move(-1, marked),
-  "]": turn(1),
-  "[": turn(-1),
-  "/": () => $("find").select(),
-  e: toggle("whole"),
-  E: toggle("whole"),
-  o: toggle("only"),
-  a: toggle("all"),
-  t: switchTheme,
-  "?": () => $("keys").showModal(),
-  Escape: () => show({ line: null, find: "", against: null }),
-};
-
-function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || $("keys").open) return;
-  if (event.target === $("find")) {
-    if (event.key === "Enter") (event.shiftKey ? KEYS.p : KEYS.n)();
-    if (event.key === "Escape") $("find").blur();
-  } else if (Object.hasOwn(KEYS, event.key)) {
-    event.preventDefault();
-    KEYS[event.key]();
-  }
+// Selects the user's line behind a line of a pane, or lets go of it. The line stays unfolded, and where it is on the screen.
+function followLine(line) {
+  const { origin } = line.dataset, pane = line.closest(".code"), row = line.closest("[data-at]");
+  const at = Number(row.dataset.at), top = row.getBoundingClientRect().top;
+  cursors[pane.id].put(row, line === row ? 1 : [...row.children].indexOf(line));
+  if (!origin) return;
+  if (pane === $("diff")) unfolded.add(at);
+  const file = pane === $("source") ? view.file : undefined;
+  show({ ...(origin === view.line ? { line: null } : atLine(view, origin)), file });
+  pane.scrollBy(0, childAt(pane, at).getBoundingClientRect().top - top);
+  childAt(pane, at).scrollIntoView({ block: "nearest" });
 }
 
 function onClick(event) {
-  const link = event.target.closest("a[data-step]"), line = event.target.closest("[data-origin]");
+  const link = event.target.closest("a"), line = event.target.closest("[data-origin]");
   if (link && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
-    const step = view.kernel.steps[link.dataset.step] ?? null;
-    show(event.shiftKey ? { against: { kernel: view.kernel, step } } : { step, against: null });
+    const isSecond = event.shiftKey && link.dataset.step;
+    show(isSecond ? { against: stateNamed(link.dataset.step, view.kernel) } : viewAt(link.getAttribute("href")).view);
   } else if (event.target.closest(".folded")) {
     show({ all: true });
   } else if (line && getSelection().isCollapsed) {
-    show({ line: line.dataset.origin === view.line ? null : line.dataset.origin }, line.closest(".code"));
+    followLine(line);
   }
 }
 
 function connect() {
+  for (const pane of document.querySelectorAll(".code")) cursors[pane.id] = new Cursor(pane);
   document.addEventListener("keydown", onKey);
   document.addEventListener("click", onClick);
-  addEventListener("hashchange", () => follow(location.hash));
-  $("kernel").onchange = ({ target }) => show(opening(trace.kernels[target.value] ?? null));
+  addEventListener("hashchange", showAddress);
+  $("kernel").onchange = ({ target: { value } }) => {
+    const comparison = value.startsWith(BOTH) && trace.comparisons[value.slice(BOTH.length)];
+    if (!comparison) show(inKernel(view, trace.kernels[value] ?? null));
+    else show(comparison === view.kernel?.comparison ? onSide(view, null) : atFirstDifference(comparison));
+  };
+  for (const [id, side] of [["left-side", 0], ["both-sides", null], ["right-side", 1]]) $(id).onclick = () => show(onSide(view, side));
   $("file").onchange = ({ target }) => show({ file: target.value });
+  $("code-side").onchange = ({ target }) => show({ codeSide: Number(target.value) });
   $("find").oninput = ({ target }) => show({ find: target.value });
   $("against-kernel").onchange = ({ target }) => {
     const kernel = trace.kernels[target.value];
-    const run = view.kernel.steps.filter((step) => step.name === view.step?.name).indexOf(view.step);
-    show({ against: { kernel, step: kernel.steps.filter((step) => step.name === view.step?.name)[run] ?? null } });
+    show({ against: { kernel, step: kernel.findStep(view.step?.run ?? "input") ?? null } });
   };
-  $("against").onchange = ({ target }) => {
-    const kernel = view.against?.kernel ?? view.kernel;
-    show({ against: target.value ? { kernel, step: findStep(kernel, target.value) } : null });
-  };
-  for (const name of ["loose", "whole", "only", "all"]) $(name).onchange = toggle(name);
+  $("against").onchange = ({ target }) => show({ against: target.value ? stateNamed(target.value, view.against?.kernel ?? view.kernel) : null });
+  for (const name of SWITCHES) $(name).onchange = toggle(name);
+  $("loose").onchange = ({ target }) => show({ loose: target.checked });
   $("unselect").onclick = () => show({ line: null });
   $("theme").onclick = switchTheme;
   $("help").onclick = KEYS["?"];
@@ -226,7 +109,6 @@ function connect() {
   };
 }
 
-setTheme(storedTheme());
 addEventListener("DOMContentLoaded", () => {
   trace = readTrace($("events").textContent);
   $("events").remove();
@@ -234,5 +116,5 @@ addEventListener("DOMContentLoaded", () => {
   $("script").textContent = trace.script;
   $("script").title = `TileLang ${trace.tilelang}`;
   connect();
-  follow(location.hash || trace.view);
+  showAddress();
 });
