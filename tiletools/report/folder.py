@@ -14,13 +14,15 @@ from tiletools.core.console.privacy import Privacy
 from tiletools.core.errors import ToolError
 from tiletools.core.files import remove_if_ours, write_output
 from tiletools.core.model.failure import Failed, Stage
-from tiletools.core.model.request import Mode, Request
+from tiletools.core.model.finding import Simulating
+from tiletools.core.model.request import Mode, Request, Run
 from tiletools.core.model.script import load_script
 from tiletools.core.workers.runner import Limits
 from tiletools.layout import draw_conflict
 from tiletools.report.dossier import Dossier
 from tiletools.report.markdown import bug_report
 from tiletools.report.regression import regression_test
+from tiletools.simulate import run_simulated
 from tiletools.trace import shareable_page
 
 FIX, REPORT, REPRODUCER, TEST, TRACE, PICTURE = PARTS = (
@@ -76,13 +78,14 @@ class Folder:
         with self.making(TRACE):
             nvcc, whole = failure.stage is Stage.NVCC, reduction is not None
             options: dict[str, Any] = {
+                "simulated": _with_findings(findings, request) if failure.blame else None,
                 "whole_source": whole,
                 "nvcc": nvcc,
                 "at_pass": failure.blame and failure.pass_name,
             }
             traced, page = shareable_page(request, _privacy(findings), limits=limits, **options)
             self._write(TRACE, page)
-            if failure.same_as(traced.failure) and failure.type != "timeout":
+            if not failure.blame and failure.same_as(traced.failure) and failure.type != "timeout":
                 findings = replace(findings, reproduced=traced.failure)
         if reduction and (again := findings.reproduced) and again.kernel_index is not None:
             with self.making(PICTURE), tempfile.TemporaryDirectory(prefix="tiletools-") as scratch:
@@ -116,6 +119,15 @@ class Folder:
 
     def _write(self, part: str, data: str | bytes) -> None:
         self._names[part] = write_output(self.path / part, data).name
+
+
+def _with_findings(findings: Dossier, traced: Request) -> Run[None] | None:
+    """A simulated run of what is traced, if it shows a fault of the compiler. A reproducer has lines of its own."""
+    simulated = findings.own.simulated
+    if not simulated or traced.script is not findings.run.request.script:
+        simulating = Simulating(findings.run.request.simulating.budget, level="both")
+        simulated = run_simulated(replace(traced, arch=findings.own.arch, simulating=simulating))
+    return simulated.run if any(each.blame == "compiler" for each in simulated.simulation.findings) else None
 
 
 def _privacy(findings: Dossier) -> Privacy:

@@ -6,13 +6,15 @@ import argparse
 import contextlib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from tiletools.core.console import terminal
 from tiletools.core.console.command import Result, add_watch, at_least, request_from, run_command, script_parser
-from tiletools.core.errors import UsageError
-from tiletools.core.files import check_output, write_output
+from tiletools.core.errors import ToolError, UsageError
+from tiletools.core.files import check_output, writable_folder, write_output
 from tiletools.core.model.finding import DEFAULT_BUDGET, LEVELS, Simulating
-from tiletools.core.model.request import Mode
+from tiletools.core.model.position import shown_path
+from tiletools.core.model.request import Mode, Run
 
 _PLOT_FORMATS = ("png", "svg", "pdf")
 _STATUS = {"clean": 0, "faulty": 1, "incomplete": 3}
@@ -80,11 +82,32 @@ def _work(args: argparse.Namespace) -> Result:
         files["plot"] = write_output(args.plot, draw(simulation.error_map, plot_format), named=True)
     elif plot_format:
         terminal.say(f"note: no comparison of two tensors has failed, so {args.plot} is not written", "dim")
+    culprit = next((each.pass_name for each in simulation.findings if each.pass_name), None)
+    page = _write_trace(simulated.run, culprit) if culprit else None
 
     def show() -> None:
         render.show(simulation, simulated.own_failure, simulated.verdict)
         for path in files.values():
             terminal.say(f"wrote {path}", stderr=False)
+        if page:
+            terminal.say(f"wrote {shown_path(page)}: the trace, open at {culprit}", stderr=False)
 
     document = {**render.as_json(simulation), "verdict": simulated.verdict, "arch": simulated.run.ending.arch, **files}
+    document |= {"trace": page} if page else {}
     return Result(document, show, simulated.failure, _STATUS[simulated.verdict], shows_failure=not args.json)
+
+
+def _write_trace(run: Run[None], culprit: str) -> Path | None:
+    """The page for findings that name a pass. The verdict does not depend on it."""
+    from tiletools.core.console.privacy import Privacy
+    from tiletools.trace import shareable_page
+
+    script = run.request.script
+    try:
+        with terminal.progress("tracing the passes"):
+            privacy = Privacy(script, run.ending.modules.values())
+            _, page = shareable_page(run.request, privacy, whole_source=True, at_pass=culprit, simulated=run)
+        return write_output(writable_folder(Path.cwd(), script.path.parent) / f"{script.path.stem}-trace.html", page)
+    except ToolError as error:
+        terminal.warn(f"the trace is left out: {error}")
+        return None
