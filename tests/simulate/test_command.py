@@ -175,3 +175,23 @@ def test_a_line_that_cannot_be_watched_is_named(simulate, write):
     assert "no statement on line 99" in simulate(script, "--show", "99")["error"]
     assert simulate(script, "--break", "13:total")["status"] == 2
     assert "no launch has run script.py:13" in simulate(script, "--show", "13", "--block", "3")["stderr"]
+
+
+@pytest.mark.parametrize(("allowed", "verdict"), [(True, "incomplete"), (False, "faulty")])
+def test_a_reference_that_a_gpu_would_compute_in_tf32_cannot_decide(tiletools, write, allowed, verdict):
+    script = write(f"""
+        import torch, tilelang, tilelang.language as T
+
+        @T.prim_func
+        def square(A: T.Tensor((64, 64)), B: T.Tensor((64, 64))):
+            with T.Kernel(1):
+                a, b = T.alloc_shared((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+                T.copy(A, a)
+                T.gemm(a, a, b, transpose_B=True, clear_accum=True)
+                T.copy(b, B)
+
+        torch.backends.cuda.matmul.allow_tf32 = {allowed}
+        x = torch.randn(64, 64, device="cuda")
+        torch.testing.assert_close(tilelang.compile(square, out_idx=[1])(x), x @ x.T, atol=1e-3, rtol=1e-4)
+    """)
+    assert json.loads(tiletools("simulate", script, "--level", "source", "--json").stdout)["verdict"] == verdict

@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tiletools-arch", metavar="ARCHS", action="append", default=[], help=text)
     text = "billions of steps for a simulated launch, about a second each; 0 for all (default: 10)"
     add("--tiletools-budget", metavar="N", type=float, default=10.0, help=text)
-    text = "a test that takes longer has hung (default: 600)"
+    text = "a test has hung if it goes on for longer with no new kernel (default: 600)"
     add("--tiletools-timeout", metavar="SECONDS", type=float, default=600.0, help=text)
 
 

@@ -58,7 +58,7 @@ class Relay:
         self._config, self._is_named, self._suites = config, bool(names), dict[Arch, Workers]()
         self._mode = Mode.SIMULATED if options.tiletools == "simulate" else Mode.DRY
         self._simulating = Simulating(options.tiletools_budget or None, level="both")
-        self._limits = Limits(seconds=options.tiletools_timeout)
+        self._limits = Limits(seconds=options.tiletools_timeout, renewed_by=(Kernel,))
 
     def pytest_report_header(self) -> str:
         how = "simulated" if self._mode is Mode.SIMULATED else "compiled and not run"

@@ -46,6 +46,7 @@ class Limits:
     seconds: float | None = None
     memory: int = field(default_factory=_half_the_memory)
     lowering: float | None = None  # seconds of CPU time for the passes of one kernel
+    renewed_by: tuple[type, ...] = ()  # the events at which `seconds` count anew
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Job:
         self.received = bytearray()
         self.pid = 0
         self.ticks = 0
+        self.granted = 0.0  # seconds that no longer count
         self.cancelled = cancellation.get() or Cancellation()
 
     def submit(self, control: socket.socket, request: bytes, message: bytes) -> None:
@@ -146,8 +148,11 @@ class Job:
                     self.serve(payload)
                 elif kind in ("value", "failure"):
                     return self.outcome(*((payload, None) if kind == "value" else (None, payload)))
-                elif kind == "event" and self.on_event:
-                    self.on_event(payload)
+                elif kind == "event":
+                    if isinstance(payload, self.limits.renewed_by):
+                        self.granted = time.monotonic() - self.started - _time_without_a_core(self.pid)
+                    if self.on_event:
+                        self.on_event(payload)
             elif self.status in ready:
                 return self.outcome(None, self.death(os.waitstatus_to_exitcode(self.read_status())))
             if self.cancelled.is_set():
@@ -221,7 +226,9 @@ class Job:
         if not self.pid or elapsed < (self.ticks + 1) * _TICK:
             return None
         self.ticks = int(elapsed / _TICK)
-        if self.limits.seconds is not None and elapsed > self.limits.seconds + _time_without_a_core(self.pid):
+        if self.limits.seconds is not None and elapsed - self.granted > self.limits.seconds + _time_without_a_core(
+            self.pid
+        ):
             return self.stop("timeout", f"still running after {self.limits.seconds:.3g} s")
         with contextlib.suppress(psutil.Error):
             worker = psutil.Process(self.pid)

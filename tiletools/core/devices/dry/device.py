@@ -36,7 +36,7 @@ from tiletools.core.devices.dry.try_wrapping import guard_statements
 from tiletools.core.devices.interface import Adapter, Device, DeviceHost
 from tiletools.core.devices.launches import has_a_zero
 from tiletools.core.devices.stand_in import StandIn
-from tiletools.core.devices.torch_cuda.takeover import install_torch_cuda
+from tiletools.core.devices.torch_cuda.takeover import install_torch_cuda, load_device_queries
 from tiletools.core.model.failure import Failed
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.request import Ending
@@ -44,8 +44,8 @@ from tiletools.core.model.request import Ending
 
 def warm_up() -> None:
     """Do once, before any fork, what each dry run would otherwise do again. It changes nothing."""
-    for tie in (ties.cuda_device_attribute, ties.do_bench_impl):
-        tie.resolve()
+    load_device_queries()
+    ties.do_bench_impl.resolve()
     ties.device_constructors()
     with (reading := UnrealReading(Reads())), SkippingOps(reading, Reads()):
         torch.zeros(1, device="cuda").add(1)

@@ -17,6 +17,7 @@ from tiletools.core.simulator.number_types import Array
 from tiletools.core.simulator.wrong_elements import error_map, pattern
 
 _ROUNDINGS = {2: 2, 4: 32, 8: 32}  # by the size of a float: how many of its epsilons a sum in another order may be off
+_TF32_ROUNDING = 2**-8
 _TIES = 0.005  # the share of elements that may lie so near the middle of two steps
 _BY_HAND = 0.01  # the error that counts as wrong where the script's own measure is not known
 
@@ -50,9 +51,16 @@ class Mismatch:
 
 
 def mismatch_of(
-    actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance | None, check: Position | None
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    tolerance: Tolerance | None,
+    check: Position | None,
+    has_tf32: bool = False,
 ) -> Mismatch | None:
-    """None if the values agree, or the shapes do not. PyTorch must be `Unobserved`."""
+    """None if the values agree, or the shapes do not. PyTorch must be `Unobserved`.
+
+    If the reference `has_tf32`, a GPU would have computed it with fewer bits than we have.
+    """
     if actual.shape != expected.shape or not actual.numel():
         return None
     output, got, wanted = marks(actual).get("output") or outputs_behind([actual])[-1], _wide(actual), _wide(expected)
@@ -60,12 +68,13 @@ def mismatch_of(
         finite = np.where(np.isfinite(wanted), np.abs(wanted), 0)
         error, scale = np.abs(got - wanted), np.maximum(finite, np.sqrt(np.square(finite, dtype=np.float64).mean()))
         differ = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
-        beyond_rounding = differ & ~(error <= _rounding(output, actual, expected) * scale)
+        rounding = max(_rounding(output, actual, expected), _TF32_ROUNDING * has_tf32)
+        beyond_rounding = differ & ~(error <= rounding * scale)
         if tolerance:
             allowed = tolerance.absolute + tolerance.relative * finite
             wrong = differ & ~(error <= allowed)
         else:
-            allowed = _rounding(output, actual, expected) * scale
+            allowed = rounding * scale
             clear = differ & ~(error <= _BY_HAND * scale) if actual.is_floating_point() else differ
             wrong = next((each for each in (clear, beyond_rounding) if each.any()), differ)
         if not wrong.any():

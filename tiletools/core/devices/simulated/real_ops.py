@@ -44,6 +44,8 @@ class RealOps(SkippingOps):
             note_written(tensor)
         for tensor in made if behind else ():
             marks(tensor)["derived"] = outputs_behind([tensor, *sources])
+        if name in _PRODUCTS and any(each.dtype == torch.float32 for each in made):
+            self._checks.has_tf32 |= _allows_tf32(name)
         if behind:
             self._checks.saw_op(name, sources, made)
         if name in _EMPTY | _ZEROS or (name in _COPIES and call.input_marks[0].get("blank")):
@@ -109,6 +111,14 @@ def _is_by_a_scalar(call: OpCall) -> bool:
 
 def _reciprocal(dividend: torch.Tensor, divisor: float) -> float:
     return 1 / divisor if dividend.element_size() == 8 else float(1 / torch.tensor(divisor, dtype=torch.float32))
+
+
+def _allows_tf32(name: str) -> bool:
+    return "convolution" not in name and (
+        torch.backends.cuda.matmul.fp32_precision == "tf32"
+        if hasattr(torch.backends, "fp32_precision")  # from PyTorch 2.9 on, where the older flag may then raise
+        else torch.backends.cuda.matmul.allow_tf32
+    )
 
 
 def _is_narrow(tensor: torch.Tensor) -> bool:

@@ -188,7 +188,16 @@ def _function(t: Translator, node: Node) -> Compute:
         raise NotModelled(f"the rounding mode {mode} is not modelled")
     function, operands = (FUNCTIONS | IEEE_FUNCTIONS)[name], [t.value(each) for each in arguments]
     form = f"{name}({', '.join(['{}'] * len(operands))})"
-    return lambda frame: computed(frame, site, function, kind, form, *(each(frame) for each in operands))
+    given = _masked if name == "bitwise_and" else lambda *values: values
+    return lambda frame: computed(frame, site, function, kind, form, *given(*(each(frame) for each in operands)))
+
+
+def _masked(a: Lanewise, b: Lanewise) -> tuple[Lanewise, ...]:
+    """The operands of `&`. Where one is a sound 0, it does not matter what the other is."""
+    return tuple(
+        own if own.taint is None or other.taint is not None else Lanewise(own.array, own.taint * (other.array != 0))
+        for own, other in ((a, b), (b, a))
+    )
 
 
 @expression("Cast")

@@ -25,9 +25,18 @@ def _operation(t: Translator, access: Node) -> str | None:
     return t.facts.get(("reducer", t.slot(access.buffer.data)))
 
 
+def _by_its_own_thread(t: Translator, store: Node) -> str | None:
+    """A fragment with the author's layout serves as one: the thread that holds an element runs all its iterations."""
+    parallel = [each.loop_var for each in t.loops if each.kind == ties.tirx.ForKind.PARALLEL]
+    is_laid_out = store.buffer.scope() == "local.fragment" and ("layout", t.slot(store.buffer.data)) in t.facts
+    if not is_laid_out or all(any(map(each.same_as, store.indices)) for each in parallel):
+        return None
+    return next((name for name, kind in _WRITTEN_AS.items() if kind == type(store.value).__name__), None)
+
+
 def accumulating_store(t: Translator, node: Node) -> Step | None:
     """The closure of `r[i] += x`, if `r` is a reducer of the kind that is written so."""
-    name = _operation(t, node)
+    name = _operation(t, node) or _by_its_own_thread(t, node)
     if name is None or not t.loops or type(node.value).__name__ != _WRITTEN_AS.get(name):
         return None
     for own, other in ((node.value.a, node.value.b), (node.value.b, node.value.a)):
