@@ -12,7 +12,7 @@ from tiletools.core.compiler.arch_limits import Footprint, exceeded_limit, needs
 from tiletools.core.compiler.backends import build_as_tilelang, build_launcher
 from tiletools.core.compiler.kernel_warnings import KernelWarning
 from tiletools.core.compiler.lowering import Lowered, lower, lowered_once, require_features
-from tiletools.core.compiler.shared_lowering import lower_whole
+from tiletools.core.compiler.shared_lowering import lower_whole, once_for
 from tiletools.core.cuda.toolchain import Usage
 from tiletools.core.devices.host_code import refusal
 from tiletools.core.model.failure import Failed, Failure, Stage
@@ -58,7 +58,14 @@ def examine(kernel: Kernel, launches: Sequence[Launch], depth: Depth, limits: Li
 
 def examine_here(kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
     """In a worker. It raises `Failed` for a failure that is not a launch's, and sends the warnings as events."""
-    lowered, _ = lower_whole(kernel, send_event)
+    purpose = ("examined", kernel.name, kernel.index, launches, depth)
+    return once_for(kernel, purpose, functools.partial(_examined, kernel, launches, depth), send_event)
+
+
+def _examined(
+    kernel: Kernel, launches: Sequence[Launch], depth: Depth, warn: Callable[[KernelWarning], object]
+) -> Examined:
+    lowered, _ = lower_whole(kernel, warn)
     usage, unbuilt = _build(kernel, lowered, depth)
     require_features(kernel)
     if not kernel.is_cuda:

@@ -9,9 +9,11 @@ from typing import Literal
 
 from tiletools.compile_only.target_flag import Target, checked_target
 from tiletools.core.compiler.arch_limits import exceeded_limit
+from tiletools.core.compiler.kernel_warnings import KernelWarning, hearing_pass_warnings
 from tiletools.core.compiler.lines.locate import locate_all
 from tiletools.core.compiler.lowering import build, lower
 from tiletools.core.compiler.printer import Printer
+from tiletools.core.compiler.shared_lowering import once_for
 from tiletools.core.compiler.spans import SpanKeeper
 from tiletools.core.console import terminal
 from tiletools.core.cuda.installation import find_program
@@ -126,16 +128,27 @@ def _generate(kernel: Kernel, emit: Emit, target: Target | None) -> Compiled:
         return Compiled(kernel, {"tir": Printer().print(kernel.func)} if emit == "tir" else {})
     if emit != "cuda" and not kernel.is_cuda:
         raise ToolError(f"{kernel.name} has no {emit.upper()}, since its target is not CUDA: {dict(kernel.target)}")
-    lowered = lower(kernel, [SpanKeeper()])
+    remarks: list[KernelWarning] = []
+    cuda, functions, warnings = once_for(kernel, "cuda", functools.partial(_lowered, kernel), remarks.append)
+    told = tuple((each.position, each.message) for each in remarks)
+    return Compiled(kernel, {"cuda": cuda}, functions, warnings=(*told, *warnings))
+
+
+def _lowered(
+    kernel: Kernel, warn: Callable[[KernelWarning], object]
+) -> tuple[MappedText, tuple[Function, ...], tuple[Remark, ...]]:
+    with hearing_pass_warnings(kernel, warn) as listener:
+        lowered = lower(kernel, [SpanKeeper(), listener])
     launches = launch_resources(lowered.artifact.device_mod) if kernel.target["kind"] == "cuda" else ()
     excess = exceeded_limit(kernel, lowered)
     warnings = ((excess.position, f"{kernel.name} cannot launch: {excess.message}"),) if excess else ()
-    return Compiled(kernel, {"cuda": lowered.cuda}, tuple(map(Function, launches)), warnings=warnings)
+    return lowered.cuda, tuple(map(Function, launches)), warnings
 
 
 def _assemble(compiled: Compiled, emit: Emit) -> Compiled:
     cuda = compiled.texts["cuda"]
-    binary = build(compiled.kernel, cuda, "ptx" if emit == "ptx" else "cubin")
+    kernel, goal = compiled.kernel, "ptx" if emit == "ptx" else "cubin"
+    binary = once_for(kernel, (goal, cuda.text), lambda _: build(kernel, cuda, goal), print)  # type: ignore[arg-type]
     texts = {"cuda": cuda, "ptx": binary.ptx}
     if emit == "sass":
         texts["sass"] = disassemble(binary.cubin, cuda)

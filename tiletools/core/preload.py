@@ -8,7 +8,7 @@ from typing import NoReturn
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.backtraces import skip_cpp_stacks
 from tiletools.core.compatibility.release import require_tilelang
-from tiletools.core.compiler.lowering import lower
+from tiletools.core.compiler.lowering import lower, require_features
 from tiletools.core.compiler.spans import keep_user_lines
 from tiletools.core.compiler.store import keep_builds
 from tiletools.core.cuda.installation import cuda_home
@@ -58,4 +58,6 @@ def _rehearse() -> None:
             T.clear(tile)
             T.gemm(tile, tile, total, clear_accum=True)
 
-    lower(Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"}), host=True)
+    kernel = Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"})
+    lower(kernel, host=True)
+    require_features(kernel)

@@ -139,7 +139,11 @@ class Investigation:
                 if not self._reduce(reducer):
                     return findings
                 self._start_beside(pool)
-                self._gather(reducer)
+                known = self._gather(reducer)
+                if best := known.reduction:
+                    terminal.note(f"The reproducer is in {best.output} ({best.tokens_after} tokens).")
+                if self._launches and "workarounds" in self._beside and known.own.failure == known.failure:
+                    self._beside["fixes"] = pool.submit(self._mend_beside, known)
                 assert self._findings
                 self._findings = self._folder.illustrate(self._findings, self._limits, self._tell)
                 for part, future in self._beside.items():
@@ -198,12 +202,10 @@ class Investigation:
                 self._beside["workarounds"] = pool.submit(
                     find_workarounds, known.run.request, known.failure, limits=self._limits
                 )
-                if self._launches and known.own.failure == known.failure:
-                    self._beside["fixes"] = pool.submit(self._mend_beside, known)
 
     def _behaviour(self, pool: Executor) -> Behaviour:
         self._start_beside(pool)
-        for part, future in (each for each in self._beside.items() if each[0] != "fixes"):
+        for part, future in self._beside.items():
             self._tell(f"looking for {'the other archs' if part == 'others' else part}")
             with contextlib.suppress(ToolError):  # it is noted when the report is put together
                 future.result()

@@ -8,7 +8,6 @@ import functools
 import importlib.util
 import re
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 
 from tiletools.core.errors import ToolError
@@ -18,6 +17,8 @@ OLDEST, NEWEST = (0, 1, 9), (0, 1, 16)  # a newer one is tried
 
 def installed_version(package: str) -> str:
     """The version of a distribution, without importing it."""
+    from importlib import metadata  # it takes 50 ms, which most commands can do without
+
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -58,10 +59,8 @@ def hidden_requirements(release: tuple[int, ...]) -> list[str]:
 
 def unsupported(reason: str) -> ToolError:
     """The error that names the installed and the supported versions."""
-    try:
-        installed = f"TileLang {metadata.version('tilelang')} is installed"
-    except metadata.PackageNotFoundError:
-        installed = "TileLang is not installed"
+    version = installed_version("tilelang")
+    installed = f"TileLang {version} is installed" if version[0].isdigit() else "TileLang is not installed"
     oldest, newest = (".".join(map(str, each)) for each in (OLDEST, NEWEST))
     return ToolError(
         f"tiletools needs TileLang {oldest} or later and is tested up to {newest}, but {installed}{reason}; "
@@ -72,11 +71,8 @@ def unsupported(reason: str) -> ToolError:
 @functools.cache
 def require_tilelang() -> None:
     """Import TileLang, or raise a `ToolError` with the installed and the supported versions."""
-    try:
-        if tuple(map(int, re.findall(r"\d+", metadata.version("tilelang"))[:3])) < OLDEST:
-            raise unsupported("")
-    except metadata.PackageNotFoundError:  # it may be a source checkout on PYTHONPATH
-        pass
+    if () < tuple(map(int, re.findall(r"\d+", installed_version("tilelang"))[:3])) < OLDEST:  # a checkout has none
+        raise unsupported("")
     if predates_tirx():
         _load_nvrtc_first()
     try:

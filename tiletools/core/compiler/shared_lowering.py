@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Module
@@ -16,10 +16,12 @@ from tiletools.core.compiler.kernel_warnings import KernelWarning, hearing_pass_
 from tiletools.core.compiler.lowering import Lowered, lower, script_edits_cuda
 from tiletools.core.compiler.passes import Codegen, PassObserver, Skipping
 from tiletools.core.compiler.spans import SpanKeeper
-from tiletools.core.compiler.store import folders, stored
+from tiletools.core.compiler.store import folders, reads_other_files, stored
 from tiletools.core.cuda.source_map import MappedText
 from tiletools.core.model.kernel import Boxed, Kernel
 from tiletools.core.model.position import is_blamable
+
+T = TypeVar("T")
 
 _WITH_OUTPUT = ("dump", "visual", "profile", "print", "debug")  # in the names of settings that make passes show things
 
@@ -31,7 +33,6 @@ class _Saved:
     modules: Boxed  # for the device, for the host, and what the host's code is generated from
     cuda: MappedText
     host_code: str | None
-    warnings: tuple[KernelWarning, ...]
 
 
 class _HostIR(PassObserver):
@@ -46,43 +47,47 @@ def lower_whole(
     kernel: Kernel, warn: Callable[[KernelWarning], object], without: Collection[str] = ()
 ) -> tuple[Lowered, Module]:
     """With the IR that the host code comes from. The passes in `without` are skipped. Raises `Failed`."""
-    warnings: list[KernelWarning] = []
     made: list[tuple[Lowered, Module]] = []
 
-    def hear(warning: KernelWarning) -> None:
-        warnings.append(warning)
-        warn(warning)
-
-    def anew() -> tuple[Lowered, Module]:
+    def make(hear: Callable[[KernelWarning], object]) -> _Saved:
         with hearing_pass_warnings(kernel, hear) as listener:
-            lowered = lower(kernel, [Skipping(without), SpanKeeper(), listener, host := _HostIR()], host=True)
-        return lowered, host.module or lowered.artifact.host_mod
+            lowered = lower(kernel, [Skipping(without), SpanKeeper(), listener, watcher := _HostIR()], host=True)
+        artifact = lowered.artifact
+        made.append((lowered, host := watcher.module or artifact.host_mod))
+        modules = Boxed(ties.convert([artifact.device_mod, artifact.host_mod, host]))
+        return _Saved(modules, lowered.cuda, None if artifact.rt_mod is None else str(artifact.rt_mod.inspect_source()))
 
-    def save() -> _Saved:
-        made.append(anew())
-        lowered, host = made[0]
-        modules = Boxed(ties.convert([lowered.artifact.device_mod, lowered.artifact.host_mod, host]))
-        code = lowered.artifact.rt_mod
-        return _Saved(modules, lowered.cuda, code and str(code.inspect_source()), tuple(warnings))
-
-    if without or not is_reusable(kernel):
-        return anew()
-    saved = stored(("lowered", key_of(kernel)), save, lasts=True)
+    saved = once_for(kernel, ("lowered", sorted(without)), make, warn)
     if made:
         return made[0]
-    for each in saved.warnings:
-        warn(each)
     device, host_mod, host = saved.modules.get()
     code = saved.host_code and SimpleNamespace(inspect_source=functools.partial(str, saved.host_code))
     return Lowered(SimpleNamespace(device_mod=device, host_mod=host_mod, rt_mod=code), saved.cuda), host
 
 
-def key_of(kernel: Kernel) -> object:
-    """All of a kernel that its lowering depends on. The IR has the user's lines."""
-    return kernel.ir.saved, kernel.target, kernel.pass_configs, kernel.outputs, kernel.only_lowered
+def once_for(
+    kernel: Kernel,
+    purpose: object,
+    make: Callable[[Callable[[KernelWarning], object]], T],
+    warn: Callable[[KernelWarning], object],
+) -> T:
+    """What `make` gives, which depends on the kernel and on `purpose` alone. Its warnings are told each time."""
+    told: list[KernelWarning] = []
+
+    def hear(warning: KernelWarning) -> None:
+        told.append(warning)
+        warn(warning)
+
+    if not _is_reusable(kernel) or reads_other_files(kernel.ir.saved.replace('\\"', '"'), kernel.pass_configs):
+        return make(warn)
+    key = (purpose, kernel.ir.saved, kernel.target, kernel.pass_configs, kernel.outputs, kernel.only_lowered)
+    value, warnings = stored(key, lambda: (make(hear), told), lasts=True)
+    for each in warnings if warnings is not told else ():
+        warn(each)
+    return value
 
 
-def is_reusable(kernel: Kernel) -> bool:
+def _is_reusable(kernel: Kernel) -> bool:
     """Whether another process would lower it alike, and the passes do nothing else."""
     settings = [*kernel.pass_configs, *(name for name in os.environ if name.startswith("TILELANG_PASS_PROFILE"))]
     shows = any(word in str(name).lower() for name in settings for word in _WITH_OUTPUT)

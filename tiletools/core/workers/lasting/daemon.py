@@ -30,11 +30,11 @@ fresh_starts: list[Callable[[], object]] = []  # done in each command's branch
 
 
 class Daemon:
-    """`rehearse` is called once, when there is time."""
+    """`rehearse` fills caches, and is called when there is time."""
 
     def __init__(self, door: int, berth: Berth, idle_seconds: float, rehearse: Callable[[], object]) -> None:
         self._door, self._berth, self._idle_seconds = socket.socket(fileno=door), berth, idle_seconds
-        self._lessons = [rehearse]
+        self._rehearse, self._lessons = rehearse, [rehearse]
         self._commands: set[int] = set()
         self._helper, self._has_chores = 0, False
         self._used, self._is_leaving = time.time(), False
@@ -114,7 +114,8 @@ class Daemon:
 
     def _use_spare_time(self) -> None:
         """One short step, since a command may come."""
-        self._lessons += lessons.new_lessons()
+        if new := lessons.new_lessons():  # an import empties some of Python's caches
+            self._lessons = [*(each for each in self._lessons if each is not self._rehearse), *new, self._rehearse]
         if self._lessons:
             with contextlib.suppress(Exception), self._footing.reading():  # a branch then does it for itself
                 self._lessons.pop(0)()

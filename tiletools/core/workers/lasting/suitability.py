@@ -27,7 +27,7 @@ def kind_of_command(*more: object) -> str:
     """Commands for which this is the same can share a server."""
     status = Path("/proc/self/status").read_text().splitlines()
     facts = [
-        (sys.executable, tuple(sys.flags), sys.warnoptions, __file__, os.uname()),
+        (sys.prefix, os.path.realpath(sys.executable), tuple(sys.flags), sys.warnoptions, __file__, os.uname()),
         sorted(each for each in os.environ.items() if each[0].startswith(_AT_START)),
         [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each],
         [each for each in status if each.startswith(("Umask", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp"))],
