@@ -45,4 +45,4 @@ def test_the_notebook_runs_and_shows_each_result(tmp_path):
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert {"image/png", "text/html"} <= {kind for output in outputs for kind in output.get("data", ())}
-    assert "T.clear(ids)" in outputs[-1]["text"]
+    assert "T.clear(ids)" in re.sub("<[^>]*>", "", outputs[-1]["data"]["text/html"])

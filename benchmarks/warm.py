@@ -1,0 +1,150 @@
+"""Each command cold and with a warm server, beside its peer.
+
+    python benchmarks/warm.py [compile] [check] [autodd] [report] [--peer NAME ...] [--only NAME ...]
+
+Cold is with no server and an empty cache. Warm is with a server that has done such work before, for another kernel or
+another edit. TileLang's reducer takes minutes for a script, so it runs only for those after `--peer`.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from autodd import BUGS, CASES, ours, theirs
+
+OPERATORS = BUGS.parent / "operators"
+PAUSE = 3  # seconds in which a person would look at the result, and the server does its chores
+LOWER = """
+import tilelang, matmul
+from tvm.target import Target
+with Target(dict(kind="cuda", arch="{arch}")) as target:
+    print(tilelang.lower(matmul.{call}, target=target).kernel_source)
+"""
+LOOP = """
+import tilelang, {module}
+for arch in ("sm_80", "sm_90a", "sm_100a"):
+    tilelang.compile({module}.{call}, target=dict(kind="cuda", arch=arch))
+"""
+CHECKED = {"rms_norm": "build_rms_norm(4096, eps={}e-6)", "flash_attention": "build_attention(2, 4, 512 * {}, 64)"}
+
+
+def seconds(*words, **variables):
+    started = time.perf_counter()
+    options = {"cwd": OPERATORS, "env": {**os.environ, **variables}, "check": True, "capture_output": True}
+    subprocess.run([sys.executable, "-B", *words], **options)
+    return time.perf_counter() - started
+
+
+def tiletools(*words):
+    return seconds("-m", "tiletools", *words)
+
+
+def forget(*, server):
+    if server:
+        tiletools("server", "stop")
+    for each in Path(os.environ["XDG_CACHE_HOME"]).glob("tiletools/builds-*/*"):
+        each.unlink()
+
+
+def edits(command, peer):
+    """The peer, then ours: cold, warm after an edit, and again. Each takes the number of an edit."""
+    forget(server=True)
+    theirs_, cold = seconds("-c", peer(1), TILELANG_DISABLE_CACHE="1"), tiletools(*command(1))
+    time.sleep(4 * PAUSE)
+    warm = statistics.median(tiletools(*command(each)) for each in (2, 3, 4))
+    again = statistics.median(tiletools(*command(4)) for _ in range(3))
+    return f"{theirs_:.1f} s | {cold:.1f} s | {warm:.2f} s | {again:.2f} s | {theirs_ / warm:.1f} |"
+
+
+def as_tir(call):
+    return call.replace("(", ".get_tir(", 1)
+
+
+def compile_only(_):
+    call = "build_matmul(1024, 1024, 1024 * {})"
+    for arch in ("sm_80", "sm_90a"):
+        row = edits(
+            lambda edit, arch=arch: ("compile-only", "matmul.py", "--arch", arch, "--call", call.format(edit)),
+            lambda edit, arch=arch: LOWER.format(arch=arch, call=as_tir(call.format(edit))),
+        )
+        print(f"| `compile-only`, GEMM for {arch} | {row}", flush=True)
+
+
+def check(_):
+    for module, call in CHECKED.items():
+        row = edits(
+            lambda edit, module=module, call=call: ("check", f"{module}.py", "--no-run", "--call", call.format(edit)),
+            lambda edit, module=module, call=call: LOOP.format(module=module, call=as_tir(call.format(edit))),
+        )
+        print(f"| `check --no-run`, {module} | {row}", flush=True)
+
+
+def autodd(args):
+    cores, rows = sorted(os.sched_getaffinity(0))[:2], {}
+    for name in args.only:
+        case, row = CASES[name], {}
+        if name in args.peer or not rows:
+            forget(server=True)
+            row["cold"] = round(ours(BUGS / case["file"], case, cores).seconds, 1)
+            time.sleep(PAUSE)
+        forget(server=False)
+        row.update(vars(ours(BUGS / case["file"], case, cores)))
+        if name in args.peer:
+            row["peer"] = vars(theirs(case, cores, 400))
+        print(name, json.dumps(row), flush=True)
+        rows[name] = row
+    print(f"median: {statistics.median(each['seconds'] for each in rows.values()):.1f} s")
+
+
+def milestones(case):
+    """Seconds to the verdict and to the reproducer. The search for fixes, which follows, is cut off."""
+    with tempfile.TemporaryDirectory() as folder:
+        started, times = time.perf_counter(), []
+        command = [sys.executable, "-m", "tiletools", "report", BUGS / case["file"]]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+            for starts in (("This is ", "It is not clear"), ("The reproducer is in",)):
+                next(line for line in run.stdout if line.startswith(starts))
+                times.append(time.perf_counter() - started)
+            run.send_signal(signal.SIGKILL)
+    return times
+
+
+def report(args):
+    print("| script | verdict | reproducer | verdict, again | reproducer, again |")
+    milestones(CASES["eager_lm_head"])
+    forget(server=False)
+    rows = []
+    for name in args.only:
+        rows.append([*milestones(CASES[name]), *milestones(CASES[name])])
+        print(f"| {name} | {' | '.join(f'{each:.1f}' for each in rows[-1])} |", flush=True)
+    print(f"| median | {' | '.join(f'{statistics.median(each):.1f}' for each in zip(*rows, strict=True))} |")
+
+
+def main():
+    parts = {"compile": compile_only, "check": check, "autodd": autodd, "report": report}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--peer", nargs="*", default=["eager_lm_head", "moe_router"])
+    parser.add_argument("--only", nargs="+", default=list(CASES))
+    args = parser.parse_args()
+    home = tempfile.mkdtemp()
+    os.environ.update(TMPDIR=home, XDG_CACHE_HOME=home, TILETOOLS_SERVER="1", CI="")
+    print("| work | peer | cold | warm, edited | warm, again | peer / edited |")
+    try:
+        for each in args.parts:
+            parts[each](args)
+    finally:
+        tiletools("server", "stop")
+        shutil.rmtree(home)
+
+
+if __name__ == "__main__":
+    main()
