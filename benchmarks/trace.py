@@ -49,7 +49,8 @@ def lowering(scratch, rounds):
     for name, median in (("tiletools", ours), ("TileLang", theirs)):
         files = [path for path in (scratch / f"{name}0").rglob("*") if path.is_file() and not path.is_symlink()]
         page = max(path.stat().st_size for path in files if path.name == "report.html")
-        sizes = f"page {page / 1e6:.2f} MB, all files {sum(path.stat().st_size for path in files) / 1e6:.2f} MB"
+        on_disk = {path.stat().st_ino: path.stat().st_size for path in files}
+        sizes = f"page {page / 1e6:.2f} MB, all files {sum(on_disk.values()) / 1e6:.2f} MB"
         print(f"  {name:10} {median:5.2f} s  {median / plain:.2f} times  {sizes}")
     print(f"  tiletools adds {(ours - plain) / (theirs - plain):.2f} of what TileLang adds")
 

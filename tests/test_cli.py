@@ -10,7 +10,8 @@ from tiletools.cli import COMMANDS
 from tiletools.core.compatibility import release
 from tiletools.core.errors import ToolError
 
-ON_A_CPU = sorted(set(COMMANDS) - {"timeline", "bisect"})  # that one would try every release
+FOR_SCRIPTS = sorted(set(COMMANDS) - {"server"})
+ON_A_CPU = sorted(set(FOR_SCRIPTS) - {"timeline", "bisect"})  # that one would try every release
 
 WORKS = """
 import tilelang
@@ -63,7 +64,7 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS))
+@pytest.mark.parametrize("command", FOR_SCRIPTS)
 def test_bad_input_gets_one_clear_message(tiletools, tmp_path, command):
     def check(status, text, *words):
         done = tiletools(command, *words)
@@ -109,7 +110,7 @@ def test_help_imports_neither_tilelang_nor_another_slow_package(python):
     assert said.endswith("\n[]\n")
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS))
+@pytest.mark.parametrize("command", FOR_SCRIPTS)
 def test_a_module_is_its_command(python, command):
     done = python("-m", f"tiletools.{command.replace('-', '_')}")
     assert (done.returncode, f"tiletools {command} --help" in done.stderr) == (2, True)
@@ -126,6 +127,6 @@ def test_a_function_names_the_tilelang_that_it_needs(python, tmp_path, call):
 
 
 def test_an_older_tilelang_is_named(monkeypatch):
-    monkeypatch.setattr(release.metadata, "version", lambda _: "0.1.7.post1")
+    monkeypatch.setattr(release, "installed_version", lambda _: "0.1.7.post1")
     with pytest.raises(ToolError, match=r"needs TileLang 0\.1\.9 or later .* but TileLang 0\.1\.7\.post1 is installed"):
         release.require_tilelang.__wrapped__()

@@ -32,7 +32,7 @@ def test_no_two_classes_do():
     "file", [each for each in FILES if "= lazy_exports(" in each.read_text()], ids=lambda each: each.parent.name
 )
 def test_a_package_gives_each_name_that_it_declares(file):
-    package = importlib.import_module(f"tiletools.{file.parent.name}")
+    package = importlib.import_module(f"tiletools.{file.parent.name}".removesuffix(".tiletools"))
     (declared,) = (each.body for each in ast.parse(file.read_text()).body if isinstance(each, ast.If))
     for statement in declared:
         for name in (each.name for each in statement.names):

@@ -21,6 +21,13 @@ ARCH, WRONG = find_arch("sm_90a"), Failure(Stage.RUN, "mismatch", "AssertionErro
         (Fault.MISMATCH, None, None, "mismatch", None),
         (Fault.DEADLOCK, None, None, None, "it passes on the H100, but the simulator finds: something"),
         (Fault.RACE, None, True, "race", "the script passes on the H100, which has won the race this time"),
+        (
+            Fault.UNINITIALISED,
+            None,
+            True,
+            "uninitialised",
+            "the script passes on the H100, by luck with what the memory held",
+        ),
         (None, WRONG, False, "AssertionError", "it fails on the H100, and the simulator finds nothing"),
     ],
 )

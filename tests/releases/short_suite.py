@@ -10,6 +10,9 @@ import pytest
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.lazy_name import NOTHING, Tie
 from tiletools.core.compatibility.release import installed_version
+from tiletools.core.model.request import Request
+from tiletools.core.model.script import load_script
+from tiletools.core.run import run_script
 from tiletools.core.workers.runner import run_in_worker
 
 GEMM = """
@@ -116,6 +119,24 @@ def test_the_line_of_a_conflict_that_lies_after_a_variable(tiletools, bugs):
     assert (
         json.loads(tiletools("compile-only", bugs / "window_attention.py", "--json").stdout)["failure"]["line"] == 104
     )
+
+
+def test_a_kernel_is_built_for_a_gpu_with_a_timelines_probes(gemm):
+    """All but its launch needs none."""
+
+    def built(kernel):
+        from tiletools import timeline
+        from tiletools.core.devices.real.building import build_for_gpu
+
+        with timeline.session(operations=True) as session:
+            launcher = build_for_gpu(kernel).adapter.func
+        return callable(launcher), len(session.recordings), {site.name for site in sites_of(session.recordings[0].plan)}
+
+    def sites_of(plan):
+        return (site for record in plan.records for steps in record for _, site in steps)
+
+    is_launchable, count, names = run_script(Request(load_script(gemm())), built).kernels[0].value
+    assert (is_launchable, count) == (True, 1) and {"gemm", "copy", "reduce"} <= {each.split()[0] for each in names}
 
 
 def test_the_cuda_of_a_line(tiletools, gemm, line_of):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,7 @@ class MovedName:
         return f"{self.name} is now {self.now}"
 
 
+@functools.cache
 def find_moved_names(failure: Failure, folder: Path | None = None) -> tuple[MovedName, ...]:
     """For a failure under the release in a folder, or under the installed one."""
     found = next(filter(None, (re.search(each, failure.message) for each in _MISSING)), None)

@@ -69,7 +69,7 @@ def _why_idle(cell: Cell, done: SimulatedScript) -> str:
 
 
 def reconciled(simulated: Column, real: Column) -> Column:
-    """The GPU is right, but it can win a race, and it says nothing of values that the script does not check."""
+    """The GPU is right, but it can be lucky, and it says nothing of values that the script does not check."""
     ours, theirs, gpu = simulated.failure, real.failure, next(each.ran_on for each in real.cells if each.ran_on)
     if not (ours and ours.blame):
         said = f"it fails on the {gpu}, and the simulator finds nothing" if theirs and simulated.is_clean else None
@@ -80,4 +80,6 @@ def reconciled(simulated: Column, real: Column) -> Column:
         return simulated
     if ours.name == Fault.RACE.value:
         return replace(simulated, disagreement=f"the script passes on the {gpu}, which has won the race this time")
+    if ours.name == Fault.UNINITIALISED.value:  # a copy that nobody waits for has come in time, or the memory held 0
+        return replace(simulated, disagreement=f"the script passes on the {gpu}, by luck with what the memory held")
     return replace(real, disagreement=f"it passes on the {gpu}, but the simulator finds: {ours.lines[0]}")

@@ -108,7 +108,7 @@ class Checker:
 
     def alike(self, simulated: Column, arch: Arch) -> Column | None:
         """A column for another arch, if the source level has the same finding there. Nothing is compiled."""
-        request = replace(simulated.run.request, arch=arch, allow_writes=False)
+        request = replace(simulated.run.request, arch=arch, allow_writes=False, strict=True)
         request = replace(request, simulating=replace(request.simulating, level="source"))
         failure = run_simulated(request, limits=self._limits, workers=self._workers).failure
         if not (failure and failure.same_as(simulated.failure)):

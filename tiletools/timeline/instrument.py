@@ -59,9 +59,11 @@ class Instrumenter(PassObserver):
         self.position: Position | None = None
         self.waits: frozenset[Position | None] = frozenset()
         self.placed = False  # a module that was lowered before may come back for code generation alone
+        self._latest = ""
 
     def before(self, module: Module, run: PassRun) -> None:
-        if run.name == "MaterializeKernelLaunch":
+        follows_binding, self._latest = self._latest == "BindTarget", run.name
+        if follows_binding:  # the function has its target, and is still as it was written
             _change_bodies(module, self._tag)
         elif run.name == "LowerTileOp" and self.sessions:
             _change_bodies(module, lambda func: ranges.place(func.body, waits=self.operations, written=self.waits))

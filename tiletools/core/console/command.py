@@ -197,7 +197,7 @@ def run_command(
 
     def read_arguments() -> Result:
         args = parser.parse_intermixed_args(own, argparse.Namespace(script_args=tuple(theirs)))
-        inputs.extend(each_input(args))
+        inputs.extend(each_input(parser, args))
         return Result({})
 
     try:

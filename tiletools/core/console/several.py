@@ -19,7 +19,7 @@ _FILE_OPTIONS = ("output_file", "plot", "graph", "roofline", "codegen_output")
 _FOLDER_OPTIONS = ("output", "dump")
 
 
-def each_input(args: argparse.Namespace) -> list[argparse.Namespace]:
+def each_input(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[argparse.Namespace]:
     """The arguments once for each script. `is_found` is set on those that only a folder names."""
     given = [*filter(None, [args.script]), *args.scripts]
     if args.module and given:
@@ -28,7 +28,7 @@ def each_input(args: argparse.Namespace) -> list[argparse.Namespace]:
         args.script, args.module = find_module(args.module)
         return [args]
     if not given and args.needs_script:
-        raise UsageError("name a script, a notebook, a folder of tests, or -m MODULE")
+        parser.error("name a script, a notebook, a folder of tests, or -m MODULE")
     if not given or args.takes_as_it_is(args):
         return [args]
     found = {file: file not in given for each in given for file in (_tests_in(each) if os.path.isdir(each) else [each])}

@@ -6,6 +6,7 @@ that the code keeps its source map and a plain arch can run on a newer GPU.
 
 from __future__ import annotations
 
+import copy
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -66,7 +67,8 @@ def build_for_gpu(kernel: Kernel, launching: Launching = Launching()) -> Built: 
         executable = ties.load_runtime_module(str(library.result()))
     host.import_module(device)
     executable.import_module(device)
-    lowered = Lowered(replace(artifact, host_mod=host, rt_mod=host, kernel_source=cuda.text), cuda)
+    lowered = Lowered(copy.copy(artifact), cuda)  # not `replace`: an older release has no field for the target
+    vars(lowered.artifact).update(host_mod=host, rt_mod=host)
     adapter = _adapter(kernel, lowered.artifact)
     adapter.executable = executable
     _latest[kernel] = built = Built(lowered, binary, exceeded_limit(kernel, lowered, binary.usage), adapter)

@@ -179,6 +179,7 @@ def _named_barrier(t: Translator, node: Node) -> Compute:
     *("pdl_sync", "pdl_trigger", "deallocate_tmem", "set_max_nreg", "no_set_max_nreg", "conflict_hint"),
     *("annotate_producer_reg_dealloc", "annotate_consumer_reg_alloc", "prefetch_l1", "prefetch_l2", "prefetchu_l1"),
     *(f"extern TL_IKET_EVENT{kind}" for kind in ("", "_PAYLOAD_U32", "_PAYLOAD_F32")),  # marks for a profiler
+    "extern tiletools_event",
     *("extern __syncthreads", "extern __syncwarp", "extern __threadfence", "extern __threadfence_block"),
 )
 def _without_effect(t: Translator, node: Node) -> Compute:

@@ -27,7 +27,7 @@ def _operation(t: Translator, access: Node) -> str | None:
 
 def _by_its_own_thread(t: Translator, store: Node) -> str | None:
     """A fragment with the author's layout serves as one: the thread that holds an element runs all its iterations."""
-    parallel = [each.loop_var for each in t.loops if each.kind == ties.tirx.ForKind.PARALLEL]
+    parallel = [each.loop_var for each in t.loops if getattr(each, "kind", None) == ties.tirx.ForKind.PARALLEL]
     is_laid_out = store.buffer.scope() == "local.fragment" and ("layout", t.slot(store.buffer.data)) in t.facts
     if not is_laid_out or all(any(map(each.same_as, store.indices)) for each in parallel):
         return None
