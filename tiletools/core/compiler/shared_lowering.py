@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Module
+from tiletools.core.compatibility.release import package_folder
 from tiletools.core.compiler.kernel_warnings import KernelWarning, hearing_pass_warnings
 from tiletools.core.compiler.lowering import Lowered, lower, script_edits_cuda
 from tiletools.core.compiler.passes import Codegen, PassObserver, Skipping
@@ -104,4 +105,8 @@ def _is_patched() -> bool:
     }
     values += [value for each in classes.values() for value in vars(each).values()]
     files = {each.__code__.co_filename for each in values if type(each) is FunctionType}
-    return any(is_blamable(each) and not any(f"/{name}" in each for name in ties.LIBRARIES_USED) for each in files)
+    own = f"{package_folder()}/"
+    foreign = (
+        each for each in files if not (each.startswith(own) or any(f"/{e}" in each for e in ties.LIBRARIES_USED))
+    )
+    return any(map(is_blamable, foreign))
