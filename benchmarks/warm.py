@@ -97,8 +97,8 @@ def autodd(args):
             time.sleep(PAUSE)
         forget(server=False)
         row.update(vars(ours(BUGS / case["file"], case, cores)))
-        if name in args.peer:
-            row["peer"] = vars(theirs(case, cores, 400))
+        if name in args.peer and (peer := theirs(case, cores, 400)):
+            row["peer"] = vars(peer)
         print(name, json.dumps(row), flush=True)
         rows[name] = row
     print(f"median: {statistics.median(each['seconds'] for each in rows.values()):.1f} s")
@@ -132,7 +132,7 @@ def main():
     parts = {"compile": compile_only, "check": check, "autodd": autodd, "report": report}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--peer", nargs="*", default=["eager_lm_head", "moe_router"])
+    parser.add_argument("--peer", nargs="*", default=["moe_router"])
     parser.add_argument("--only", nargs="+", default=list(CASES))
     args = parser.parse_args()
     home = tempfile.mkdtemp()

@@ -181,7 +181,7 @@ def test_watch_runs_again_when_a_module_is_saved(shell, project):
 
 def test_changed_code_or_variables_get_a_new_server(bare):
     first = bare.loaded()
-    assert bare.loaded(UNRELATED="1") == first
+    assert bare.loaded(UNRELATED="1", TILELANG_CACHE_DIR="elsewhere") == first
     (bare.home / "code" / "library.py").write_text("VERSION = 2\n")
     assert bare.loaded()[1] == "2"
     third = bare.loaded(READ_AT_IMPORT="x")

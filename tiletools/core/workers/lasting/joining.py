@@ -51,7 +51,7 @@ def join(program: object, environment: Mapping[str, str], files: Sequence[int], 
         return None
     failed: int | None = None
     with contextlib.suppress(OSError, psutil.Error):
-        berth = Berth(folder / kind_of_command(program))
+        berth = Berth(folder / kind_of_command(program, environment))
         for _ in range(3):
             with socket.socket(socket.AF_UNIX) as link:
                 link.settimeout(_ANSWER_SECONDS)

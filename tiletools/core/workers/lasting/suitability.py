@@ -20,23 +20,24 @@ _AT_START = (
     *("CUDA", "NVIDIA_", "NVRTC", "TORCH", "PYTORCH", "ATEN_", "C10_", "TVM_", "TL_", "TILELANG_"),
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NPY_", "ONEDNN_", "DNNL_"),
 )
+_REPLACED = "TILELANG_CACHE_DIR"  # the server and each worker set their own
 _LIMITS = ("AS", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC", "STACK", "MEMLOCK")
 
 
-def kind_of_command(*more: object) -> str:
+def kind_of_command(program: object, environment: Mapping[str, str]) -> str:
     """Commands for which this is the same can share a server."""
     status = Path("/proc/self/status").read_text().splitlines()
     facts = [
         (sys.prefix, os.path.realpath(sys.executable), tuple(sys.flags), sys.warnoptions, __file__, os.uname()),
-        sorted(each for each in os.environ.items() if each[0].startswith(_AT_START)),
-        [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each],
+        sorted(each for each in environment.items() if each[0].startswith(_AT_START) and each[0] != _REPLACED),
+        [os.path.abspath(each) for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each],
         [each for each in status if each.startswith(("Umask", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp"))],
         (os.sched_getaffinity(0), os.getpriority(os.PRIO_PROCESS, 0), os.stat("/")[1:3]),
         [resource.getrlimit(getattr(resource, f"RLIMIT_{each}")) for each in _LIMITS],
         [os.readlink(each) for each in sorted(Path("/proc/self/ns").glob("*"))],
         [each.read_text() for each in Path("/proc/self").glob("cgroup")],
     ]
-    return hashlib.sha256(repr((facts, more)).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((facts, program)).encode()).hexdigest()[:16]
 
 
 class Footing:
@@ -73,7 +74,7 @@ class Footing:
 
     def holds_for(self, environment: Mapping[str, str]) -> bool:
         """Whether a new server, started with these variables, would be the same."""
-        if any(environment.get(name) != self._environment.get(name) for name in self._variables):
+        if any(environment.get(name) != self._environment.get(name) for name in self._variables - {_REPLACED}):
             return False
         software_digest.cache_clear()
         with contextlib.suppress(OSError):
