@@ -53,6 +53,6 @@ def test_launches_work_and_a_command_takes_a_cell(tmp_path):
     text = ["".join(each.get("text", "") for each in cell.outputs) for cell in notebook.cells]
     assert "cuda:0 128.0" in text[2] and "clean" in html[2], notebook.cells[:3]
     assert all("are never written" in each and "&lt;b&gt;" in each for each in html[3:6]), notebook.cells[3:6]
-    assert ">notebook.ipynb:cell 2:7: error" in html[5]
+    assert ">cell 2:7: error" in html[3] and ">notebook.ipynb:cell 2:7: error" in html[5]
     assert (text[6].split("\n")[:2], text[7]) == (["(9, 0)", "(8, 0)"], "False\n")
     assert not list(tmp_path.iterdir())

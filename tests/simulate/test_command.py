@@ -195,3 +195,27 @@ def test_a_reference_that_a_gpu_would_compute_in_tf32_cannot_decide(tiletools, w
         torch.testing.assert_close(tilelang.compile(square, out_idx=[1])(x), x @ x.T, atol=1e-3, rtol=1e-4)
     """)
     assert json.loads(tiletools("simulate", script, "--level", "source", "--json").stdout)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("check", "verdict"),
+    [
+        ("assert torch.equal(y, x) == False", "clean"),
+        ("same = torch.allclose(y, x)\nassert not same", "clean"),
+        ("if torch.allclose(y, x):\n    raise RuntimeError", "clean"),
+        ("if not torch.allclose(y, x):\n    print('differs')", "faulty"),
+    ],
+)
+def test_a_script_may_want_two_tensors_to_differ(tiletools, write, check, verdict):
+    script = write("""
+        import torch, tilelang, tilelang.language as T
+
+        @T.prim_func
+        def twice(X: T.Tensor((8,)), Y: T.Tensor((8,))):
+            with T.Kernel(8) as i:
+                Y[i] = X[i] * 2
+
+        y = tilelang.compile(twice, out_idx=[1])(x := torch.randn(8, device="cuda"))
+    """)
+    script.write_text(script.read_text() + check)
+    assert json.loads(tiletools("simulate", script, "--level", "source", "--json").stdout)["verdict"] == verdict

@@ -44,7 +44,8 @@ TESTS = """
     pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
     def test_right(x):
-        torch.testing.assert_close(scale(128)(x), x * 2)
+        torch.testing.assert_close(y := scale(128)(x), x * 2)
+        assert [torch.equal(y, each) for each in (x, y)] == [False, True]
 
     def test_ragged(x):
         torch.testing.assert_close(scale(100)(x[:100]), x[:100] * 2)
@@ -107,11 +108,13 @@ def test_a_test_that_is_only_compiled_never_passes(suite, write):
         "from library import scale\n\ndef test_builds():\n    scale(64)\n\ndef test_refused(x):\n    scale(64)(x)\n",
         "test_b.py",
     )
-    _, cases = suite("--tiletools=compile", "-k", "right or builds or refused")
+    write("from helprs import check\n\ndef test_right():\n    check()\n", "test_typo.py")
+    _, cases = suite("--tiletools=compile", "-k", "right or builds or refused", "--continue-on-collection-errors")
     assert {name: each[0] for name, each in cases.items()} == {
         "test_builds": "passed",
         "test_refused": "failure",
         "test_right": "skipped",
+        "test_typo": "error",
     }
     assert "compile for sm_80, but nothing ran" in cases["test_right"][1]
 

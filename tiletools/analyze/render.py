@@ -47,7 +47,7 @@ def _table(counted: Counted) -> Iterator[Text]:
     several = len({position.file for position in counted.lines if position}) > 1
     rows = [(["line", *_HEADINGS], "", "dim")]
     for position, cost in counted.lines.items():
-        where = "" if position is None else terminal.printable(str(position if several else position.line))
+        where = "" if position is None else terminal.printable(str(position if several else position.in_file))
         code = "".join(char if char.isprintable() else " " for char in source_line(position))
         rows.append(([where, *_figures(cost, "")], code, ""))
     rows.append((["all", *_figures(counted.cost, "0")], "", "bold"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -135,11 +136,13 @@ def _show(best: Reduction) -> None:
     if best.confirmed:
         tool = best.failure.name if best.failure and best.failure.name.endswith("check") else None
         command = (
-            f"compute-sanitizer --tool {tool} " * bool(tool) + f"python {best.output}" + " ARGS" * best.needs_arguments
+            f"compute-sanitizer --tool {tool} " * bool(tool)
+            + f"python {shlex.quote(str(best.output))}"
+            + " ARGS" * best.needs_arguments
         )
         terminal.say(f"Confirmed in a fresh interpreter: `{command}` gives the same failure.", stderr=False)
     elif best.simulated and best.failure:
-        again = f"tiletools simulate {best.output} --arch {best.failure.arch}"
+        again = f"tiletools simulate {shlex.quote(str(best.output))} --arch {best.failure.arch}"
         terminal.say(f"It was simulated, and has not failed on a GPU here: `{again}` shows it.", stderr=False)
     for each in best.archs:
         terminal.say(str(each), "" if each.same else "yellow", stderr=False)

@@ -78,4 +78,5 @@ def _output_of(words: list[str], hidden: str) -> str:
                 break
         notes.join()
     os.close(ours)
-    return said.decode(errors="replace").replace(hidden, "")
+    lines = said.decode(errors="replace").splitlines(keepends=True)
+    return "".join(each.replace(hidden, "") for each in lines if f"{hidden}shown" not in each)  # those files are gone

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import linecache
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +14,7 @@ from IPython.display import HTML, display
 from tiletools.core.cuda.present import default_arch, present_gpu
 from tiletools.core.errors import ToolError
 from tiletools.core.model.arch import find_arch
+from tiletools.core.model.ipynb import live_cells
 from tiletools.magics.cell_command import run_on_cell
 from tiletools.magics.earlier_cells import PastCell
 from tiletools.simulate import Simulator, simulating, simulation_html
@@ -51,8 +54,15 @@ class Extension:
             arch = self._arch if self._arch != default_arch().name else None
             display(HTML(run_on_cell(line, this, self._cells, self._shell.user_ns, arch)))
 
+    def _name_cells(self) -> None:
+        """Learn the names under which the cells so far have run."""
+        for file in list(linecache.cache):
+            if (name := self._shell.compile.format_code_name(file)) and (number := re.search(r"\d+", name[1])):
+                live_cells[file] = int(number[0])
+
     def after_cell(self, result: Any) -> None:
         """Remember it, and show what its launches came to."""
+        self._name_cells()
         text = result.info.raw_cell
         if not text.lstrip().startswith("%%tiletools"):
             self._cells.append(PastCell(result.execution_count or 0, text, has_failed=not result.success))

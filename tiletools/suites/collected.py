@@ -41,6 +41,8 @@ class _Suite:
         self.loader = SourceLoader(self.session)
         if request.mode is Mode.DRY:
             refuse_launches(self.session)
+        else:  # at once, while the latest comparison is the one that has failed
+            pytest_plugin.listeners.append(self.session.record)
         self.items: dict[str, pytest.Item] | None = None
         self.reports: list[Any] = []
         self.problem = ""

@@ -95,8 +95,11 @@ class Relay:
         self._suites[arch] = suite = self._trunk.branch()
         config.add_cleanup(suite.close)
         script = Script(config.rootpath / "<pytest>", "")
-        request = Request(script, arch, self._mode, configs=1, simulating=self._simulating)
-        words = [self._inner_name(str(each)) for each in config.invocation_params.args]
+        request = Request(script, arch, self._mode, configs=1, simulating=self._simulating, placeholders=False)
+        given = [str(each) for each in config.invocation_params.args]
+        words = [self._inner_name(each) for each in given if self._is_for(arch, each)]
+        if not any(self._is_for(arch, each) for each in config.args):  # only other archs' tests are named
+            return Inventory({}, (), ())
         suite.prepare(functools.partial(collected.collect, request, words + ["-n0"] * ("dist" in config.option)))
         return suite.run(collected.inventory).unwrap()
 
@@ -109,6 +112,9 @@ class Relay:
         """A test's name on the command line may be one that was printed."""
         archs = "|".join(map(str, self._archs))
         return re.sub(rf"\[(?:{archs})\]$|-(?:{archs})(?=\]$)", "", word) if "::" in word and self._archs[1:] else word
+
+    def _is_for(self, arch: Arch, word: str) -> bool:
+        return self._inner_name(word) == word or self._name(self._inner_name(word), arch) == word
 
     def _item(self, session: pytest.Session, arch: Arch, inner: str, place: tuple[str, int | None, str]) -> ArchTest:
         name, path = self._name(inner, arch), session.config.rootpath / inner.partition("::")[0]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from tiletools.core.console.terminal import failure_text
 from tiletools.core.model.failure import Failure, Stage
+from tiletools.core.model.finding import Fault, Finding
 from tiletools.core.model.position import Position
 from tiletools.core.model.request import Ending
 from tiletools.simulate import finding_lines
@@ -43,15 +44,21 @@ class Ruling:
 def ruling_on(ending: Ending, *, has_launched: bool, is_named: bool, arch: str) -> Ruling | None:
     """None if pytest's outcome stands. An arch that `is_named` must have the features that a test uses."""
     simulation, failure = ending.simulation, ending.failure
-    if simulation and simulation.findings:
-        texts = ["\n".join(finding_lines(each)) for each in simulation.findings]
+    # What a comparison of its own means is for the test to say.
+    findings = [each for each in (simulation.findings if simulation else ()) if failure or not _is_a_comparison(each)]
+    if findings:
+        texts = ["\n".join(finding_lines(each)) for each in findings]
         texts += [failure_text(failure)] if failure and not ending.value else []
-        return Ruling("failed", "\n\n".join(texts), simulation.findings[0].position)
+        return Ruling("failed", "\n\n".join(texts), findings[0].position)
     if failure:
         return _of_failure(failure, is_named)
     if gap := next(iter(_gaps(ending, has_launched, arch)), None):
         return Ruling("skipped", gap)
     return None
+
+
+def _is_a_comparison(finding: Finding) -> bool:
+    return finding.kind is Fault.MISMATCH and finding.blame == "author"
 
 
 def _of_failure(failure: Failure, is_named: bool) -> Ruling:

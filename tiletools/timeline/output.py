@@ -79,7 +79,7 @@ def render(summary: Summary) -> Group:
     files = {line.site.position.file for line in summary.lines if line.site.position}
     for line in summary.lines:
         site, position = line.site, line.site.position
-        where = "" if position is None else str(position if len(files) > 1 else position.line)
+        where = "" if position is None else str(position if len(files) > 1 else position.in_file)
         what = site.name + ("" if site.kind == "operation" else f" ({site.kind})")
         times = ["", ""] if site.kind == "mark" else [f"{line.seconds / line.count * 1e9:,.0f}", f"{line.share:.1%}"]
         cells = [where, what] + [line.role] * roles + [f"{line.count:,}", *times]

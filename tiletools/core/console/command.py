@@ -229,10 +229,8 @@ def _keep_watch(
             changes = changed_figures(known.get(name, {}), result.json)
             for line in changes or ["no figure has changed"] * (name in known and not result.exit_status):
                 terminal.say(f"since the last run: {line}", "bold cyan", stderr=wants_json)
-            known[name] = {
-                **known.get(name, {}),
-                **{key: each for key, each in result.json.items() if each or key == "findings"},
-            }
+            news = {key: each for key, each in result.json.items() if each != [] or key == "findings"}
+            known[name] = {**known.get(name, {}), **news}  # a run that fails early leaves the figures as they were
         terminal.say("watching for a save; Ctrl-C ends it", "dim")
         wait_for_a_save({*scripts, *imported_files}, started)
         linecache.checkcache()

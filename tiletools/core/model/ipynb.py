@@ -22,6 +22,9 @@ _RUN_THEIR_CODE = ("time", "timeit", "prun", "capture", "tiletools")
 _OPTIONS = re.compile(r"(-[nrp] ?\d+ +|-[a-z] +)*")
 
 
+live_cells: dict[str, int] = {}  # in a running notebook, each cell's number by the file that IPython has made up for it
+
+
 def is_notebook(path: str | os.PathLike[str]) -> bool:
     """By its name."""
     return os.fspath(path).endswith(".ipynb")

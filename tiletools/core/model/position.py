@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from types import FrameType, ModuleType
 
 from tiletools.core.home import PACKAGE_FOLDER
-from tiletools.core.model.ipynb import cell_at
+from tiletools.core.model.ipynb import cell_at, live_cells
 
 _NOT_PYTHON = (".cc", ".cpp", ".h", ".c", ".pxi", ".pyx")
 _FRAMEWORKS = ("tilelang", "tvm_ffi", "torch")
@@ -31,6 +31,8 @@ class Position:
     line: int
 
     def __str__(self) -> str:
+        if self.file in live_cells:
+            return f"cell {live_cells[self.file]}:{self.line}"
         return f"{shown_path(self.file)}:{self.in_file}"
 
     @property

@@ -60,6 +60,7 @@ class Request:
     sources: Mapping[str, str] = field(default_factory=dict)  # texts that replace other modules' files, by path
     launching: Launching = Launching()
     simulating: Simulating = field(default_factory=Simulating)
+    placeholders: bool = True  # on a virtual GPU, the import of a package that is not installed gives one
     allow_writes: bool = False  # the script changes files for real; else its writes go to private copies
     write_test_report: bool = True  # what the user asks pytest for, as with --junitxml, is written for real
 

@@ -71,7 +71,9 @@ class DryDevice(Device):
         install_references(reads, self._lacks)
         install_comparisons(reads)
         install_saving(reads)
-        intercept_imports(plain_helpers, self._missing.placeholder)
+        intercept_imports(
+            plain_helpers, self._missing.placeholder if self.host.request.placeholders else lambda *_: None
+        )
         self._recovery.install()
         assume_extras()
         steer_targets(self.host.arch, self.host.request.arch)

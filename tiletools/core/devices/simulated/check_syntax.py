@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import re
 
 from tiletools.core.model.position import Position
 
@@ -24,13 +25,36 @@ def _statements(position: Position) -> tuple[list[ast.stmt], list[ast.stmt]]:
 
 
 def expects_failure(position: Position) -> bool:
-    """Whether it stands in `assert not`, or in `with pytest.raises`."""
-    around = _statements(position)[1]
+    """Whether the script wants it to be false, there or through its variable; or it stands in `with pytest.raises`."""
+    nodes, around = _statements(position)
+    match around[-1:]:
+        case [ast.Assign(targets=[ast.Name(id=name)])]:
+            later = (_wanted_false(each) for each in nodes if each.lineno > position.line)
+            if any(isinstance(each, ast.Name) and each.id == name for each in later):
+                return True
+        case [statement] if re.search(
+            r"\b(allclose|equal)$", ast.unparse(getattr(_wanted_false(statement), "func", ast.Pass()))
+        ):
+            return True
     raising = (each for node in around if isinstance(node, ast.With) for each in node.items)
     is_negated = any(
         isinstance(each, ast.Assert) and isinstance(getattr(each.test, "op", 0), ast.Not) for each in around
     )
     return is_negated or any("raises" in ast.unparse(each).lower() for each in raising)
+
+
+def _wanted_false(statement: ast.stmt) -> ast.expr | None:
+    """The expression whose truth would end the script."""
+    match statement:
+        case ast.Assert(test=ast.UnaryOp(op=ast.Not(), operand=wanted)):
+            return wanted
+        case ast.Assert(test=ast.Compare(left=wanted, ops=[ast.Eq() | ast.Is()], comparators=[ast.Constant(False)])):
+            return wanted
+        case ast.Expr(value=ast.Call(func=ast.Attribute(attr="assertFalse"), args=[wanted, *_])):
+            return wanted
+        case ast.If(test=wanted, body=[*_, last]) if re.match(r"raise\b|[\w.]*\bfail\(", ast.unparse(last)):
+            return wanted
+    return None
 
 
 def is_plainly_asserted(position: Position) -> bool:
