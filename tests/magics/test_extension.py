@@ -7,13 +7,13 @@ from tiletools.magics.earlier_cells import PastCell, needed_by
 
 KERNEL = """\
 @tilelang.jit(out_idx=[1])
-def build(size):
+def build(n):
     @T.prim_func
-    def twice(X: T.Tensor((size,)), Y: T.Tensor((size,))):
-        with T.Kernel(size // 64) as b:
-            for i in T.Parallel(64):
-                Y[b * 64 + i] = X[b * 64 + i] * 2  # <b>
-    return twice"""
+    def doubled(A: T.Tensor((n,)), B: T.Tensor((n,))):
+        with T.Kernel(n // 64, threads=64) as block:
+            at = block * 64 + T.get_thread_binding()
+            B[at] = A[at] + A[at]  # <b>
+    return doubled"""
 RAGGED = "x = torch.randn(100, device='cuda')\ntorch.testing.assert_close(build(100)(x), x * 2)"
 
 

@@ -129,9 +129,10 @@ def _read(path: str | os.PathLike[str]) -> Any:
 
     try:
         notebook = nbformat.reads(Path(path).read_text("utf-8-sig"), as_version=4)
+        list(_code_cells(notebook))  # Jupyter opens many that the schema refuses, so only this is demanded
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, AttributeError, KeyError, nbformat.ValidationError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError, AssertionError, nbformat.ValidationError) as error:
         raise ToolError(f"{path} is not a Jupyter notebook: {str(error).partition(chr(10))[0][:100]}") from None
     if (language := notebook.metadata.get("kernelspec", {}).get("language", "python")).lower() != "python":
         raise ToolError(f"{path} is a notebook of {language}, not of Python")
