@@ -3,7 +3,7 @@ BIN := .venv/bin
 # NVIDIA's wheels stand in for a CUDA toolkit where there is none.
 EXTRAS := dev,cluster$(shell command -v nvcc >/dev/null || test -x "$${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" || echo ,cuda)
 
-.PHONY: demo test test-gpu test-releases lint
+.PHONY: demo test pytest test-gpu test-releases lint
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -20,7 +20,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: .venv/installed
+	$(MAKE) --jobs 2 lint pytest
+
+pytest: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 # The short suite on each supported release of TileLang. `make test` runs it on the oldest.

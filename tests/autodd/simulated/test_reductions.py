@@ -10,7 +10,7 @@ from tiletools.core.cuda.present import present_gpu
 HEAD = "import torch\nimport tilelang\nimport tilelang.language as T\n"
 
 WRONG_FORMULA = f"""{HEAD}
-ROWS = 4096
+ROWS = 512
 
 @T.prim_func
 def halve(X: T.Tensor((ROWS,)), Y: T.Tensor((ROWS,))):
@@ -83,7 +83,7 @@ def test_a_users_wrong_formula_is_kept(reduced):
     result, text = reduced(WRONG_FORMULA, "--no-check")
     assert "arithmetic and the reference are kept" in result["notes"][0]
     assert all(part in text for part in ("T.max(", "0.25", "x.relu() * 0.5", "atol=0.001"))
-    assert not any(part in text for part in ("4096", "print", "randn(7"))
+    assert not any(part in text for part in ("512", "print", "randn(7"))
 
 
 def test_an_illegal_access_keeps_its_index(reduced):

@@ -44,7 +44,9 @@ def describe_all(skip):
 
     if skip:
         DryDevice(
-            SimpleNamespace(arch=find_arch("sm_80"), request=SimpleNamespace(arch=None), excusable=None)
+            SimpleNamespace(
+                arch=find_arch("sm_80"), request=SimpleNamespace(placeholders=True, arch=None), excusable=None
+            )
         ).install()
         vars(ops).update({name: 1 for name in vars(ops) if name.endswith("_LIMIT")})
         shapes.blank_result = watched
