@@ -170,3 +170,26 @@ def test_the_autotuner_stops_after_its_configs(ask, gemm):
     script.write_text(script.read_text().replace("@tilelang.jit", tuned))
     result = ask("compile-only", script, "--configs", "1")
     assert (result["failure"], len(result["kernels"])) == (None, 1)
+
+
+@pytest.mark.gpu
+def test_check_runs_the_script_on_a_gpu(tiletools, gemm):
+    def statuses(script):
+        results = json.loads(tiletools("check", script, "--json").stdout)["results"]
+        return [each["status"] for each in results if each["ran_on"]]
+
+    assert set(statuses(script := gemm())) == {"ran"}
+    script.write_text(script.read_text().replace(".sum(1)", ".mean(1)"))
+    assert set(statuses(script)) == {"failed"}
+
+
+@pytest.mark.gpu
+def test_report_sees_a_finding_on_a_gpu_too(tiletools, gemm):
+    result = json.loads(tiletools("report", gemm(clear="T.fill(c, 1)"), "--json").stdout)
+    assert (result["failure"]["type"], result["blame"], bool(result["seen_on"])) == ("mismatch", "author", True)
+
+
+@pytest.mark.gpu
+def test_a_timeline_is_recorded(tiletools, gemm):
+    done = tiletools("timeline", gemm(), "-o", "out")
+    assert done.returncode == 0 and "gemm" in done.stdout, done.stderr
