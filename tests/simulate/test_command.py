@@ -179,6 +179,7 @@ def test_a_line_that_cannot_be_watched_is_named(simulate, write):
 
 @pytest.mark.parametrize(("allowed", "verdict"), [(True, "incomplete"), (False, "faulty")])
 def test_a_reference_that_a_gpu_would_compute_in_tf32_cannot_decide(tiletools, write, allowed, verdict):
+    """Another product in TF32 has no bearing on it."""
     script = write(f"""
         import torch, tilelang, tilelang.language as T
 
@@ -190,9 +191,11 @@ def test_a_reference_that_a_gpu_would_compute_in_tf32_cannot_decide(tiletools, w
                 T.gemm(a, a, b, transpose_B=True, clear_accum=True)
                 T.copy(b, B)
 
-        torch.backends.cuda.matmul.allow_tf32 = {allowed}
         x = torch.randn(64, 64, device="cuda")
-        torch.testing.assert_close(tilelang.compile(square, out_idx=[1])(x), x @ x.T, atol=1e-3, rtol=1e-4)
+        torch.backends.cuda.matmul.allow_tf32 = True
+        unrelated = x @ x
+        torch.backends.cuda.matmul.allow_tf32 = {allowed}
+        torch.testing.assert_close(tilelang.compile(square, out_idx=[1])(x), (x @ x.T) * 1, atol=1e-3, rtol=1e-4)
     """)
     assert json.loads(tiletools("simulate", script, "--level", "source", "--json").stdout)["verdict"] == verdict
 

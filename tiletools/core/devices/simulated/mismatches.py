@@ -51,16 +51,9 @@ class Mismatch:
 
 
 def mismatch_of(
-    actual: torch.Tensor,
-    expected: torch.Tensor,
-    tolerance: Tolerance | None,
-    check: Position | None,
-    has_tf32: bool = False,
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance | None, check: Position | None
 ) -> Mismatch | None:
-    """None if the values agree, or the shapes do not. PyTorch must be `Unobserved`.
-
-    If the reference `has_tf32`, a GPU would have computed it with fewer bits than we have.
-    """
+    """None if the values agree, or the shapes do not. PyTorch must be `Unobserved`."""
     if actual.shape != expected.shape or not actual.numel():
         return None
     output, got, wanted = marks(actual).get("output") or outputs_behind([actual])[-1], _wide(actual), _wide(expected)
@@ -68,6 +61,7 @@ def mismatch_of(
         finite = np.where(np.isfinite(wanted), np.abs(wanted), 0)
         error, scale = np.abs(got - wanted), np.maximum(finite, np.sqrt(np.square(finite, dtype=np.float64).mean()))
         differ = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
+        has_tf32 = any(marks(each).get("tf32") for each in (actual, expected))
         rounding = max(_rounding(output, actual, expected), _TF32_ROUNDING * has_tf32)
         beyond_rounding = differ & ~(error <= rounding * scale)
         if tolerance:

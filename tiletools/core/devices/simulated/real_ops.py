@@ -44,8 +44,9 @@ class RealOps(SkippingOps):
             note_written(tensor)
         for tensor in made if behind else ():
             marks(tensor)["derived"] = outputs_behind([tensor, *sources])
-        if name in _PRODUCTS and any(each.dtype == torch.float32 for each in made):
-            self._checks.has_tf32 |= _allows_tf32(name)
+        is_tf32 = name in _PRODUCTS and any(each.dtype == torch.float32 for each in made) and _allows_tf32(name)
+        for tensor in made if is_tf32 or any(marks(each).get("tf32") for each in sources) else ():
+            marks(tensor)["tf32"] = True  # a GPU would have computed it with fewer bits than we have
         if behind:
             self._checks.saw_op(name, sources, made)
         if name in _EMPTY | _ZEROS or (name in _COPIES and call.input_marks[0].get("blank")):

@@ -48,7 +48,6 @@ class OwnChecks:
 
     def __init__(self, on_read: Callable[[], None]) -> None:
         self.have_passed = False
-        self.has_tf32 = False  # PyTorch has been asked for a product that a GPU would compute in TF32
         self.mismatches: list[Mismatch] = []
         self.undecided: list[Mismatch] = []  # they fail by no more than rounding
         self._on_read, self._reads, self._inside = on_read, Reads(), threading.local()
@@ -120,7 +119,7 @@ class OwnChecks:
             return
         if self._pair and set(outputs_behind(self._pair)) & set(self._last_read):
             with Unobserved():
-                found = mismatch_of(*self._pair, None, position, self.has_tf32)
+                found = mismatch_of(*self._pair, None, position)
             if found and found.is_rounding:
                 self.undecided.append(found)
                 return
@@ -158,7 +157,7 @@ class OwnChecks:
         """Whether it counts as failed; None if the values are not the cause."""
         actual, expected = sorted(tensors, key=lambda each: not outputs_behind([each]))
         with Unobserved():
-            found = mismatch_of(actual, expected, tolerance, user_line(), self.has_tf32)
+            found = mismatch_of(actual, expected, tolerance, user_line())
         if found and found.is_rounding:
             self.undecided.append(found)
         elif found:
