@@ -124,7 +124,11 @@ def _is_divisor(parent: cst.CSTNode, node: cst.CSTNode) -> bool:
 
 def keep_operands(program: Program) -> Iterator[Edit]:
     """Evaluate what a statement reads, without storing, returning or asserting it."""
-    for line in program.find(cst.SimpleStatementLine):
+    lines = program.find(cst.SimpleStatementLine)
+    failing = [each for each in lines if program.line_of(program.span(each)[0]) == program.line]
+    # An assignment may be blamed for what its use raises.
+    failing += [use for each in failing for bound in program.graph[each] for use in program.graph[bound]]
+    for line in lines:
         match line.body[0]:
             case cst.Assign(targets=[cst.AssignTarget(target=cst.Subscript() | cst.Attribute())], value=value):
                 pass
@@ -132,5 +136,5 @@ def keep_operands(program: Program) -> Iterator[Edit]:
                 pass
             case _:
                 continue
-        if program.line_of(program.span(line)[0]) == program.line or "extern" in dialect.operator(program, value):
+        if line in failing or "extern" in dialect.operator(program, value):
             yield program.hoist(line, value)

@@ -32,11 +32,28 @@ def frontend_position(frames: Sequence[tuple[FrameType, int]], message: str) -> 
             found = _mistyped_parameter(frame, position)
         elif frame.f_code.co_name == "macro_arg" and len(places) > 1:
             found = places[-2][1]  # the call that gave the argument
+        elif frame.f_code.co_name == "rval" and "outside its defining region" in message:
+            found = _latest_binding(frame.f_locals["name"], position)
         else:
             found = _being_read(frame) or _named_in(frame, message)
         if found:
             return found
     return None
+
+
+def _latest_binding(name: str, use: Position) -> Position | None:
+    """The assignment that has ended with its loop or its branch. Of a loop's own variable, the use is the mistake."""
+    function = function_at(use)
+    bindings = [
+        (target.lineno, isinstance(node, ast.For))
+        for node in (ast.walk(function) if function else ())
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.For)
+        for side in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        for target in ast.walk(side)
+        if isinstance(target, ast.Name) and isinstance(target.ctx, ast.Store) and target.id == name
+    ]
+    line, is_a_loops = max((each for each in bindings if each[0] < use.line), default=(0, True))
+    return None if is_a_loops else Position(use.file, line)
 
 
 def _being_read(frame: FrameType) -> Position | None:
