@@ -8,6 +8,7 @@ EXTRAS := dev,cluster$(shell command -v nvcc >/dev/null || test -x "$${CUDA_HOME
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	$(BIN)/python -m compileall -q tiletools  # pip leaves that out for an editable install, and workers write no bytecode
 	touch $@
 
 demo: .venv/installed

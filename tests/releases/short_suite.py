@@ -178,7 +178,8 @@ def test_check_runs_the_script_on_a_gpu(tiletools, gemm):
         results = json.loads(tiletools("check", script, "--json").stdout)["results"]
         return [each["status"] for each in results if each["ran_on"]]
 
-    assert set(statuses(script := gemm())) == {"ran"}
+    script = gemm()
+    assert set(statuses(script)) == {"ran"}
     script.write_text(script.read_text().replace(".sum(1)", ".mean(1)"))
     assert set(statuses(script)) == {"failed"}
 
