@@ -6,7 +6,9 @@ import argparse
 from collections.abc import Sequence
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, add_watch, request_from, run_command, script_parser, show_notes
+from tiletools.core.console.arguments import add_watch, request_from, script_parser
+from tiletools.core.console.command import Result, run_command
+from tiletools.core.console.notes import show_notes
 from tiletools.core.errors import UsageError
 from tiletools.core.files import check_output, write_output
 from tiletools.core.model.arch import Gpu, find_arch

@@ -10,15 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import (
-    Result,
-    at_least,
-    pass_config,
-    request_from,
-    run_command,
-    script_parser,
-    show_notes,
-)
+from tiletools.core.console.arguments import at_least, pass_config, request_from, script_parser
+from tiletools.core.console.command import Result, run_command
+from tiletools.core.console.notes import show_notes
 from tiletools.core.console.scheduler import add_scheduler_option, connect
 from tiletools.core.errors import UsageError
 from tiletools.core.files import writable_folder

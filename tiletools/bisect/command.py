@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from tiletools.check import add_lowering_limit
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, at_least, run_command, script_from, script_parser
+from tiletools.core.console.arguments import at_least, script_from, script_parser
+from tiletools.core.console.command import Result, run_command
 from tiletools.core.errors import UsageError
 from tiletools.core.model.arch import find_arch
 from tiletools.core.model.finding import Simulating

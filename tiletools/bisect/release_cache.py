@@ -23,6 +23,7 @@ from tiletools.bisect.package_index import install_into, published_wheels
 from tiletools.core.compatibility.release import OLDEST, hidden_requirements, installed_version
 from tiletools.core.compatibility.ties import FOLDER_VARIABLES
 from tiletools.core.errors import UsageError
+from tiletools.core.workers.lasting.joining import SWITCH
 
 _FORMAT = 1
 _SHARED = ("torch", "setuptools")  # always the user's
@@ -63,7 +64,7 @@ class Edition:
             _link_z3(folder)
         own = {name: value for name, value in os.environ.items() if name not in FOLDER_VARIABLES}
         paths = [each for each in own.get("PYTHONPATH", "").split(os.pathsep) if each and "3rdparty/tvm" not in each]
-        return {**own, "PYTHONPATH": os.pathsep.join([str(folder), *paths]), "TILETOOLS_SERVER": "0"}
+        return {**own, "PYTHONPATH": os.pathsep.join([str(folder), *paths]), SWITCH: "0"}
 
 
 def cache_folder() -> Path:

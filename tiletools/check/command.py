@@ -10,16 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from tiletools.core.compatibility.ties import PassContext
 from tiletools.core.console import terminal
-from tiletools.core.console.command import (
-    Result,
-    add_watch,
-    at_least,
-    pass_config,
-    request_from,
-    run_command,
-    script_parser,
-    show_notes,
-)
+from tiletools.core.console.arguments import add_watch, at_least, pass_config, request_from, script_parser
+from tiletools.core.console.command import Result, run_command
+from tiletools.core.console.notes import show_notes
 from tiletools.core.console.scheduler import add_scheduler_option, connect
 from tiletools.core.errors import ToolError, UsageError
 from tiletools.core.model.arch import Arch, find_arch

@@ -8,9 +8,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tiletools.core.console.command import Result, add_watch, run_command, script_parser
-
-_SERVER = "TILETOOLS_SERVER"  # a site's call must leave no process behind
+from tiletools.core.console.arguments import add_watch, script_parser
+from tiletools.core.console.command import Result, run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,11 +33,7 @@ def cli_main(argv: Sequence[str] | None = None) -> int:
     chosen = any(word.partition("=")[0] in ("--target", "--arch") for word in own)
     parser = _parser()
     parser.set_defaults(emit="cuda", lines="directives")
-    before, os.environ[_SERVER] = os.environ.get(_SERVER), "0"
-    try:
-        return explorer.main(parser, words if chosen else ["--target", DEFAULT_TARGET, *words], device_view=False)
-    finally:
-        os.environ.pop(_SERVER) if before is None else os.environ.update({_SERVER: before})
+    return explorer.main(parser, words if chosen else ["--target", DEFAULT_TARGET, *words], device_view=False)
 
 
 def _work(args: argparse.Namespace) -> Result:

@@ -19,7 +19,9 @@ from tiletools.compile_only.pass_dump import dump_passes, viewer_text
 from tiletools.compile_only.summary import as_json, readable, summary
 from tiletools.compile_only.target_flag import choose_target
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, notes_of, request_from, run_command
+from tiletools.core.console.arguments import request_from
+from tiletools.core.console.command import Result, run_command
+from tiletools.core.console.notes import notes_of
 from tiletools.core.cuda.installation import MissingTool, find_program
 from tiletools.core.errors import ToolError, UsageError
 from tiletools.core.files import write_whole
@@ -37,7 +39,7 @@ def main(parser: argparse.ArgumentParser, words: list[str], *, device_view: bool
 
     A call that goes well prints nothing, since the site marks any output as a warning.
     """
-    parser.set_defaults(configs=1)  # the site allows 20 s
+    parser.set_defaults(configs=1, compiler_explorer=True)  # the site allows 20 s, and no process to stay
     viewer = []
     if _PIPELINE in words[:-1]:
         at = words.index(_PIPELINE)

@@ -13,7 +13,9 @@ from tiletools.compile_only.compiled import Compilation, Compiled, Emit, compile
 from tiletools.compile_only.summary import as_json, readable, summary
 from tiletools.compile_only.target_flag import choose_target
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, request_from, show_notes
+from tiletools.core.console.arguments import request_from
+from tiletools.core.console.command import Result
+from tiletools.core.console.notes import show_notes
 from tiletools.core.errors import ToolError, UsageError
 from tiletools.core.files import check_output, free_path, write_output
 from tiletools.core.model.position import shown_path

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, request_from, run_command, script_parser, show_notes
+from tiletools.core.console.arguments import request_from, script_parser
+from tiletools.core.console.command import Result, run_command
+from tiletools.core.console.notes import show_notes
 from tiletools.core.errors import UsageError
 from tiletools.core.files import check_output, free_path
 from tiletools.layout.formats import parse_formats

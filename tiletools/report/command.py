@@ -10,7 +10,9 @@ from pathlib import Path
 
 from tiletools.check import add_lowering_limit
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, at_least, request_from, run_command, script_parser, show_notes
+from tiletools.core.console.arguments import at_least, request_from, script_parser
+from tiletools.core.console.command import Result, run_command
+from tiletools.core.console.notes import show_notes
 from tiletools.core.errors import UsageError
 from tiletools.core.files import check_output, writable_folder
 from tiletools.core.model.finding import Simulating

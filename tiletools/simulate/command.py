@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, add_watch, at_least, request_from, run_command, script_parser
+from tiletools.core.console.arguments import add_watch, at_least, request_from, script_parser
+from tiletools.core.console.command import Result, run_command
 from tiletools.core.errors import ToolError, UsageError
 from tiletools.core.files import check_output, writable_folder, write_output
 from tiletools.core.model.finding import DEFAULT_BUDGET, LEVELS, Simulating

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterator
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import notes_on_setup
+from tiletools.core.console.notes import notes_on_setup
 from tiletools.core.model.failure import Failure
 from tiletools.core.model.finding import Fault, Finding, SimulatedLaunch, Simulation
 from tiletools.core.model.position import Position

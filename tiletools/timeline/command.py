@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import Result, at_least, request_from, run_command, script_parser, show_notes
+from tiletools.core.console.arguments import at_least, request_from, script_parser
+from tiletools.core.console.command import Result, run_command
+from tiletools.core.console.notes import show_notes
 from tiletools.core.cuda.present import present_gpu
 from tiletools.core.errors import ToolError
 from tiletools.core.files import check_output

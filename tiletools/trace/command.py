@@ -6,7 +6,8 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from tiletools.core.console.command import Result, at_least, pass_config, run_command, script_parser
+from tiletools.core.console.arguments import at_least, pass_config, script_parser
+from tiletools.core.console.command import Result, run_command
 from tiletools.core.errors import UsageError
 from tiletools.core.model.ipynb import with_plain_line
 from tiletools.trace import settings

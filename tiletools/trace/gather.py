@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tiletools.core.console import terminal
-from tiletools.core.console.command import request_from, show_notes
+from tiletools.core.console.arguments import request_from
+from tiletools.core.console.notes import show_notes
 from tiletools.core.errors import ToolError, UsageError
 from tiletools.core.files import check_output
 from tiletools.core.model.failure import Failure

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tiletools.core.console.command import pass_config
+from tiletools.core.console.arguments import pass_config
 from tiletools.core.errors import UsageError
 from tiletools.core.model.arch import Arch, find_arch
 from tiletools.trace.file_format import find_record

@@ -9,12 +9,13 @@ from dataclasses import replace
 from tiletools.autodd.judging import fresh
 from tiletools.autodd.judging.goal import Goal
 from tiletools.core.workers.guard.places import WriteRefused
+from tiletools.core.workers.lasting.joining import SWITCH
 from tiletools.core.workers.runner import Limits, ServerProgram, Workers
 
 HANG_SECONDS = 15  # for a program that is to hang on a GPU; long enough for nvcc, too
 _START_SECONDS = 8  # allowed for importing TileLang
 _NO_CUDA = "AssertionError: Torch not compiled with CUDA"  # no check of the program's has failed then
-_UNTRACED = {"PYTHONUNBUFFERED": "1", "TL_LOWER_TRACE": "0", "TILELANG_PASS_DIFF": "0", "TILETOOLS_SERVER": "0"}
+_UNTRACED = {"PYTHONUNBUFFERED": "1", "TL_LOWER_TRACE": "0", "TILELANG_PASS_DIFF": "0", SWITCH: "0"}
 
 
 class FreshPython:
