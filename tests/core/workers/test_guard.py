@@ -17,6 +17,7 @@ from tiletools.autodd.judging.goal import Goal
 from tiletools.core.model.request import Request
 from tiletools.core.model.script import load_script
 from tiletools.core.run import run_script
+from tiletools.core.workers import job
 from tiletools.core.workers.guard import landlock, mounts, watcher
 from tiletools.core.workers.guard.places import WriteRefused
 from tiletools.core.workers.runner import Limits, job_threads, shared_workers
@@ -300,3 +301,15 @@ def test_the_confirmation_ends_when_it_is_cancelled():
         while not shown.running():
             time.sleep(0.01)
     assert isinstance(shown.exception(), CancelledError)
+
+
+@needs_watcher
+def test_a_write_is_seen_by_a_command_that_may_not_read_its_workers_memory(guarded, monkeypatch):
+    """As under Yama, for one that uses a lasting server."""
+
+    def denied(pid):
+        raise PermissionError
+
+    monkeypatch.setattr(job, "open_memory", denied)
+    with pytest.raises(WriteRefused, match=r"changes .*log\.txt"):
+        guarded("only the watcher", "import os\nos.system('rm log.txt')")

@@ -3,6 +3,7 @@
 A request is one byte on the control socket, with four files: the job's channel, its output pipe, its progress file
 and its status pipe. On the status pipe the server writes the worker's pid and, later, its wait status.
 A request for a branch, which is a forked copy of the server, brings that one's control socket and lifeline instead.
+One for a process's memory brings a socket, on which the pid is asked and the file is sent back.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ from tiletools.core.workers import lessons, progress_file
 
 T = TypeVar("T")
 
-FORK, PREPARE, BRANCH = b"f", b"p", b"b"
+FORK, PREPARE, BRANCH, MEMORY = b"f", b"p", b"b", b"m"
 NUMBER = struct.Struct("i")
 _FEW_JOBS = 4  # up to so many at a time, no worker is forked before its job
 
@@ -185,6 +186,10 @@ class ForkServer:
                 self.leave()
                 ForkServer(files[0], files[1], self.scratch, self.problem).serve()
             theirs = files
+        elif request == MEMORY:
+            with socket.socket(fileno=status) as link, contextlib.suppress(OSError):
+                theirs = [open_memory(NUMBER.unpack(link.recv(NUMBER.size))[0])]
+                socket.send_fds(link, [MEMORY], theirs)
         elif request == PREPARE:
             while self.spares:  # they lack what is about to be loaded, and end when their socket closes
                 self.spares.popitem()[1].close()
@@ -276,6 +281,11 @@ class ForkServer:
         for folder in map(self.folder, workers) if self.is_branch else [self.scratch]:
             remove_scratch(folder)
         os._exit(0)
+
+
+def open_memory(pid: int) -> int:
+    """A file with a process's memory."""
+    return os.open(f"/proc/{pid}/mem", os.O_RDONLY)
 
 
 def kill_worker(pid: int, *, alive: bool = True) -> None:

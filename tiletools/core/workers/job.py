@@ -24,7 +24,8 @@ from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Failed, Failure, FailureType
 from tiletools.core.workers import progress_file
 from tiletools.core.workers.cancellation import Cancellation, cancellation
-from tiletools.core.workers.fork_server import NUMBER, kill_worker
+from tiletools.core.workers.fork_server import MEMORY, NUMBER, kill_worker, open_memory
+from tiletools.core.workers.guard.places import Places
 from tiletools.core.workers.guard.watcher import Watcher
 
 T = TypeVar("T")
@@ -95,6 +96,7 @@ class Job:
         self.cancelled = cancellation.get() or Cancellation()
 
     def submit(self, control: socket.socket, request: bytes, message: bytes) -> None:
+        self.control = control
         self.channel, their_channel = Pipe()
         self.output, their_output = os.pipe()
         self.status, their_status = os.pipe()
@@ -178,13 +180,26 @@ class Job:
         whole, self.received = self.received, bytearray()
         return pickle.loads(whole[_LENGTH.size :])
 
-    def watchers(self, *args: Any) -> list[Watcher]:
+    def watchers(self, places: Places, copies: str) -> list[Watcher]:
         """The watcher of the worker's writes; none if the worker has died meanwhile."""
         with socket.socket(fileno=os.dup(self.channel.fileno())) as channel:
             listeners = socket.recv_fds(channel, 1, 1)[1]
         for listener in listeners:
             self.files.callback(os.close, listener)
-        return [Watcher(listener, *args) for listener in listeners]
+        return [Watcher(listener, places, copies, self.memory_of) for listener in listeners]
+
+    def memory_of(self, pid: int) -> int:
+        """With Yama, as on Ubuntu, only a process's ancestors may open it. A lasting server is one, and we are not."""
+        with contextlib.suppress(PermissionError):
+            return open_memory(pid)
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                ours.sendall(NUMBER.pack(pid))
+                socket.send_fds(self.control, [MEMORY], [theirs.fileno()])
+            if not (files := socket.recv_fds(ours, 1, 1)[1]):
+                raise ProcessLookupError(pid)
+        return files[0]
 
     def serve(self, call: Callable[[], object]) -> None:
         try:

@@ -38,7 +38,7 @@ class Guard:
     """From its making on, this process and its children change no file outside `scratch` and the `shared` folders.
 
     The first of `shared` outlives the process. `inputs` are paths near which the script is likely to write.
-    `watch` hands the arguments of a `Watcher` to an ancestor, and `stop` ends the run at once.
+    `watch` hands the arguments of a `Watcher` to another process, and `stop` ends the run at once.
     """
 
     def __init__(

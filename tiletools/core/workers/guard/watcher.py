@@ -1,7 +1,6 @@
 """Sees each system call by which a guarded process would change a file, whatever code makes it (Linux 5.5).
 
-A seccomp filter holds the call up until the `Watcher` has judged it. That one lives in an ancestor of the process,
-since only those may read the path out of its memory.
+A seccomp filter holds the call up until the `Watcher`, in another process, has read its path and judged it.
 """
 
 from __future__ import annotations
@@ -15,6 +14,7 @@ import os
 import re
 import select
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tiletools.core.workers.guard.linux import call, give_up_new_privileges
@@ -101,10 +101,13 @@ def listen() -> int | None:
 
 
 class Watcher:
-    """Judges the calls of one guarded process and its children. `copies` is the folder of its private copies."""
+    """Judges the calls of one guarded process and its children. `copies` is the folder of its private copies.
 
-    def __init__(self, listener: int, places: Places, copies: str) -> None:
-        self._listener, self._places, self._copies = listener, places, copies
+    `memory_of` gives an open file with a process's memory.
+    """
+
+    def __init__(self, listener: int, places: Places, copies: str, memory_of: Callable[[int], int]) -> None:
+        self._listener, self._places, self._copies, self._memory_of = listener, places, copies, memory_of
         self._calls = _calls_by_number()
         self._stored = set(glob.glob(f"{SHARED_MEMORY}/*"))
         self._waiting = select.poll()
@@ -129,7 +132,8 @@ class Watcher:
         """0 for a call that may go on, or the error that it would get without the guard too."""
         for index, (folder, name) in enumerate(made.paths):
             try:
-                path = _path_in(pid, None if folder is None else args[folder], 0 if name is None else args[name])
+                given = self._text_at(pid, args[name]) if name is not None and args[name] else ""
+                path = _path_in(pid, None if folder is None else args[folder], given)
             except (OSError, OverflowError):  # the address is bad, or the process has ended or may not be read
                 continue
             if is_device(os.path.normpath(path)) or not path.startswith("/"):
@@ -143,6 +147,10 @@ class Watcher:
             creates |= made.effect == "opens" and (made.flags is None or bool(args[made.flags] & os.O_CREAT))
             return self._own_error(path, made.effect, creates)
         return 0
+
+    def _text_at(self, pid: int, address: int) -> str:
+        with open(self._memory_of(pid), "rb", buffering=0) as memory:
+            return os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
 
     def _is_shared_memory(self, path: str) -> bool:
         """Libraries keep theirs where users may keep files too."""
@@ -160,12 +168,8 @@ class Watcher:
         raise WriteRefused.because(f"changes {path} from a C library or another program, which cannot be redirected")
 
 
-def _path_in(pid: int, folder: int | None, address: int) -> str:
-    """The path that a call names: an address in the caller's memory, from one of its open folders."""
-    name = ""
-    if address:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            name = os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
+def _path_in(pid: int, folder: int | None, name: str) -> str:
+    """The path that a call names, from one of the caller's open folders."""
     if name.startswith("/"):
         return name
     number = _WORKING_FOLDER if folder is None else ctypes.c_int(folder).value
