@@ -176,12 +176,12 @@ def test_the_autotuner_stops_after_its_configs(ask, gemm):
 def test_check_runs_the_script_on_a_gpu(tiletools, gemm):
     def statuses(script):
         results = json.loads(tiletools("check", script, "--json").stdout)["results"]
-        return [each["status"] for each in results if each["ran_on"]]
+        return {(each["status"], each["checks_passed"]) for each in results if each["ran_on"]}
 
     script = gemm()
-    assert set(statuses(script)) == {"ran"}
+    assert statuses(script) == {("ran", True)}
     script.write_text(script.read_text().replace(".sum(1)", ".mean(1)"))
-    assert set(statuses(script)) == {"failed"}
+    assert statuses(script) == {("ran", False)}
 
 
 @pytest.mark.gpu
