@@ -30,6 +30,8 @@ def cases():
     for each in json.loads((FIXTURES / "runtime" / "cases.json").read_text()):
         lines = [] if (each["blame"], each["kinds"]) == ("author", ["mismatch"]) else each["lines"]
         yield FIXTURES / "runtime" / each["file"], each["arch"], each["blame"], each["passes"], lines
+    for each in json.loads((FIXTURES / "miscompiled" / "cases.json").read_text()):
+        yield FIXTURES / "miscompiled" / each["file"], each["arch"], "compiler", each["passes"], each["lines"]
     for each in json.loads((FIXTURES / "bugs" / "cases.json").read_text()):
         if each["name"] in OF_BUGS:
             yield FIXTURES / "bugs" / each["file"], each["arch"], *OF_BUGS[each["name"]], [each["line"]]

@@ -7,6 +7,7 @@ import pytest
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 CASES = {case["name"]: case for case in json.loads((FIXTURES / "runtime" / "cases.json").read_text())}
+MISCOMPILED = json.loads((FIXTURES / "miscompiled" / "cases.json").read_text())
 PRODUCT = """
 import torch, tilelang
 import tilelang.language as T
@@ -69,6 +70,15 @@ def test_a_fault_of_the_compiler_is_laid_to_its_pass(simulate, name):
     assert (first["blame"], first["kind"] in case["kinds"], first["pass"] in case["passes"]) == ("compiler", True, True)
 
 
+@pytest.mark.parametrize("case", MISCOMPILED, ids=lambda case: case["file"])
+def test_a_miscompiled_kernel_is_not_its_authors_fault(simulate, case):
+    result = simulate(FIXTURES / "miscompiled" / case["file"], "--arch", case["arch"], "--level", "ptx")
+    first = result["findings"][0]
+    assert (first["kind"], first["line"] in case["lines"]) == (case["kind"], True)
+    assert first["pass"] in (case["passes"] or [None])
+    assert ({each["blame"] for each in result["findings"]}, result["checks_passed"]) == ({"compiler"}, False)
+
+
 @pytest.mark.parametrize(
     ("arch", "culprit"), [("sm_90a", "ProducerConsumerWarpSpecialized"), ("sm_80", "InjectSoftwarePipeline")]
 )
@@ -106,6 +116,7 @@ def test_each_kind_of_barrier_is_missed(simulate, write, arch, statement, kind, 
 def test_c_code_gets_its_values_from_the_ptx(simulate, write, off, verdict):
     result = simulate(write(IN_C.replace("OFF", off)))
     assert (result["verdict"], result["checks_passed"]) == (verdict, off == "0")
+    assert all(each["message"].endswith("a fault of the compiler is not ruled out") for each in result["findings"])
 
 
 def test_a_kernel_is_compiled_where_the_script_compiles_it(simulate, write):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tiletools.core.exports import lazy_exports
 
 if TYPE_CHECKING:
+    from tiletools.autodd.judging.by_simulator.on_the_card import can_fail_on_a_gpu as can_fail_on_a_gpu
     from tiletools.autodd.judging.likeness import Behaviour as Behaviour
     from tiletools.autodd.judging.oracle import Verdict as Verdict
     from tiletools.autodd.judging.survey import NothingToReduce
@@ -31,6 +32,7 @@ __getattr__ = lazy_exports(
         "Reducer": "reducer",  # the rest are for `report` and its fixes, and may change
         "Options": "reduction",
         "Behaviour": "judging.likeness",
+        "can_fail_on_a_gpu": "judging.by_simulator.on_the_card",
         "Verdict": "judging.oracle",
         **dict.fromkeys(("Lookahead", "Question"), "search.lookahead"),
         **dict.fromkeys(("merge", "patched"), "source.edits"),

@@ -10,6 +10,7 @@ _ADVICE = (
     (Fault.MISALIGNED, "", "pass a tensor that starts at a multiple of 16 bytes, as `.clone()` gives one"),
     (Fault.RACE, "stands between the two", "add that wait or barrier before the later of the two accesses"),
     (Fault.RACE, "blocks race", "give each block its own elements, or combine their results with T.atomic_add"),
+    (Fault.RACE, "warps race", "use an atomic, or first read the element into a variable, in a statement of its own"),
     (Fault.RACE, "", "give each iteration its own element, or use a reduction, an atomic or T.serial"),
     (
         Fault.UNINITIALISED,

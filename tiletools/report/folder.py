@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tiletools.autodd import can_fail_on_a_gpu
 from tiletools.check import SLOW_PROBE_SECONDS
 from tiletools.core.console.privacy import Privacy
 from tiletools.core.errors import ToolError
@@ -104,6 +105,8 @@ class Folder:
         if reduction and reduction.output:
             self._names[REPRODUCER] = reduction.output.name
             with self.making(TEST):
+                if not can_fail_on_a_gpu(reduction.text, findings.failure):
+                    raise ToolError("the reproducer checks no value, so it would pass on a GPU")
                 failure = replace(findings.failure, kernel=privacy.scrub(findings.failure.kernel or "") or None)
                 text = regression_test(reduction.text, failure, reduction.output.name, reduction.needs_arguments)
                 self._write(TEST, text)

@@ -12,6 +12,8 @@ from tiletools.core.model.position import Position
 
 DEFAULT_BUDGET = 10.0
 LEVELS = ("source", "ptx", "both")
+# The last line of a finding whose blame is only presumed
+NO_SOURCE_LEVEL = "the source level cannot run this kernel, so a fault of the compiler is not ruled out"
 
 
 class Fault(str, enum.Enum):

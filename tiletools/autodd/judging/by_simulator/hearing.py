@@ -22,6 +22,7 @@ from tiletools.core.model.finding import Fault, Simulating, Simulation
 from tiletools.core.model.kernel import Kernel
 
 _GROSS_ERROR = 0.05  # of the tensor's greatest value
+_ROUNDING_OF_A_SUM = 0.02  # of the tensor's norm
 
 Tensors = dict[str, Any]
 Outcome = tuple[Exhibit, list[str]]  # with no program yet, and the lines that follow the launch
@@ -106,6 +107,7 @@ class _Hearing:
                 return None
         is_whole, has_ended = _is_whole(found), failure.name != Fault.DEADLOCK.value
         check = self._check(tensors, right) if is_whole and has_ended else None
+        check = check and ((failure.name == Fault.RACE.value and self._check_of_a_sum(tensors, right)) or check)
         if not check and needs_values and (is_whole or found is source or (first and first.is_whole)):
             return None
         return Exhibit("", is_whole, is_wrong=bool(check), needs_guards=needs_guards), [
@@ -137,6 +139,21 @@ class _Hearing:
             return f"torch.testing.assert_close({element}, {name}.new_tensor({value}), atol={limit}, rtol=0)"
         distance = f"{element} {'-' if value > 0 else '+'} {abs(value)}" if value else element
         return f"assert abs({distance}) < {limit}" + f", {message!r}" * bool(message)
+
+    def _check_of_a_sum(self, actual: Tensors, expected: Tensors) -> str | None:
+        """A line that fails for any of the elements, since a GPU loses a race in other places than we do."""
+        message = f", {self._charge.message!r}" * bool(self._charge.message)
+        for name, right in ((name, each) for name, each in expected.items() if _can_be_checked(each)):
+            with Unobserved():
+                wide = right.double()
+                value, error = float(wide.sum()), abs(float(actual[name].double().nan_to_num(0).sum() - wide.sum()))
+                limit = float(f"{_ROUNDING_OF_A_SUM * float(wide.norm()) + 1e-5 * abs(value):.1g}")
+            total = f"{name}.sum()" if right.itemsize >= 4 else f"{name}.float().sum()"
+            if not right.is_floating_point() and error:
+                return f"assert {name}.sum() == {int(value)}{message}"
+            if error > 2 * limit > 0:
+                return f"assert abs({total} {'-' if value > 0 else '+'} {abs(value):.7g}) < {limit}{message}"
+        return None
 
 
 def _is_whole(simulation: Simulation) -> bool:

@@ -24,6 +24,11 @@ def for_any_card(text: str, failures: Mapping[str, Failure | None], failure: Fai
     return _TARGET.sub("", text) if fails_on_both else text
 
 
+def can_fail_on_a_gpu(text: str, failure: Failure) -> bool:
+    """Whether a program with this finding checks a value, hangs, or stops the GPU."""
+    return not failure.blame or "assert" in text or failure.name in (Fault.DEADLOCK.value, *_STOPPING)
+
+
 def confirm_on_card(text: str, failure: Failure | None, args: Sequence[str], workers: Runner) -> tuple[bool, list[str]]:
     """Whether it fails in a fresh interpreter on a GPU at hand, and what else the user should know."""
     assert failure
@@ -31,7 +36,7 @@ def confirm_on_card(text: str, failure: Failure | None, args: Sequence[str], wor
     notes = ["it is a race, which a GPU may win: then it does not show there"] * (failure.name == Fault.RACE.value)
     if failure.name == Fault.OUT_OF_BOUNDS.value and not has_check:
         notes.append("a GPU notices it only if the address lies outside all of its allocations")
-    if not (hangs or has_check or failure.name in _STOPPING):
+    if not can_fail_on_a_gpu(text, failure):
         return False, [*notes, "it checks no value, so only the simulator shows its fault"]
     arch, is_pinned = failure.arch or "sm_80", re.search("arch[\"']: |-arch=", text)
     gpu = gpu_for(arch, workers) if arch.startswith("sm_") else None

@@ -136,15 +136,19 @@ class TwoLevels:
     ) -> list[SimulatedLaunch]:
         allowance = self._ledger.ptx_allowance
         check = PtxCheck(self._kernel, self._launch, self._tensors, source, self._ration(allowance, "ptx"))
-        result = check.run(compiled, has_values=has_values, seeks_pass=not self._ledger.simulating.is_hasty)
+        asked = self._ledger.simulating
+        result = check.run(
+            compiled, has_values=has_values, seeks_pass=not asked.is_hasty, loses_races=asked.level == "ptx"
+        )
         allowance.spend(result.work)
         allowance.has_refused |= result.record.sampled and has_values
         self._ledger.ptx_findings += result.findings
-        gives_values = source.reason or self._ledger.simulating.level == "ptx"
+        gives_values = source.reason or asked.level == "ptx"
         if gives_values and result.is_halted:
             done.halted = result.findings[-1]
         elif gives_values and has_values and result.outputs:
             self._adopt(result, done, is_alone=not done.is_real)
+            done.is_of_ptx_alone = bool(source.reason)
         unreal = self._unreal() and f"the values of {self._unreal()} are not real"
         return [
             result.record if result.record.reason or not unreal else replace(result.record, reason=unreal, sampled=True)

@@ -10,13 +10,16 @@ from tiletools.core.compatibility.nodes import Module, PrimFunc
 from tiletools.core.compiler.lowering import lower
 from tiletools.core.compiler.passes import PassObserver, PassRun
 from tiletools.core.ir.statements import walk
+from tiletools.core.model.finding import Finding
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.position import Position
 
 _SPECIALISING, _PIPELINING = "ProducerConsumerWarpSpecialized", "InjectSoftwarePipeline"  # one takes the other's loops
+PIPELINING_PASSES = (_SPECIALISING, _PIPELINING)
+LACKS_A_BARRIER = "no barrier stands between"  # in the message of a race
 # Those without which a kernel still means the same, in the order in which they are tried
 _DISPENSABLE = (
-    *(_SPECIALISING, _PIPELINING, "VectorizeLoop", "LoopUnswitching"),
+    *(*PIPELINING_PASSES, "VectorizeLoop", "LoopUnswitching"),
     *("StorageRewrite", "MergeIfStmt", "LowerLDGSTG", "UnrollLoop"),
 )
 
@@ -30,8 +33,13 @@ class Culprit:
 
     def loop_in(self, kernel: Kernel) -> Position | None:
         """The line that the pass rewrites, if it is one that takes pipelined loops and the kernel has just one."""
-        loops = {e.position for e in walk(kernel.func) if "num_stages" in (getattr(e.node, "annotations", None) or ())}
-        return loops.pop() if self.name in (_SPECIALISING, _PIPELINING) and len(loops) == 1 else None
+        loops = pipelined_loops(kernel)
+        return loops.pop() if self.name in PIPELINING_PASSES and len(loops) == 1 else None
+
+
+def pipelined_loops(kernel: Kernel) -> set[Position | None]:
+    """Their lines."""
+    return {e.position for e in walk(kernel.func) if "num_stages" in (getattr(e.node, "annotations", None) or ())}
 
 
 class _BetweenPasses(PassObserver):
@@ -79,6 +87,20 @@ def find_barriers_of_pass(kernel: Kernel, is_right_without: Callable[[Sequence[s
     """For a kernel with barriers of its author's: the pass, if the fault is in those that the compiler has added."""
     lower(kernel, [observer := _BetweenPasses(kernel.func)])
     return _by_leaving_out([name for name, _ in observer.stages if name == _SPECIALISING], is_right_without)
+
+
+def pipelining_pass(kernel: Kernel) -> Culprit:
+    """For a kernel that gives other values without `PIPELINING_PASSES`."""
+    lower(kernel, [observer := _BetweenPasses(kernel.func)])
+    name = _SPECIALISING if _SPECIALISING in dict(observer.stages) else _PIPELINING
+    return Culprit(name, f"the pass {name} pipelines that loop, which must not change a value")
+
+
+def placer_of_barriers(race: Finding) -> Culprit | None:
+    """For a race that stays whichever pass is left out. One on a single line may lie inside a template."""
+    if LACKS_A_BARRIER not in race.message or race.other in (None, race.position):
+        return None
+    return Culprit("ThreadSync", "the source is right, and it is for the pass ThreadSync to place that barrier")
 
 
 def _by_leaving_out(names: Sequence[str], is_right_without: Callable[[Sequence[str]], bool | None]) -> Culprit | None:

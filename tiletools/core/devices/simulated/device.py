@@ -144,13 +144,13 @@ def _findings(ledger: Ledger, failed: Sequence[Mismatch]) -> tuple[Finding, ...]
     found = [each.finding if isinstance(each, Suspicion) else each for each in entries]
     kernels = list(dict.fromkeys(each.kernel for each in found))
     found.sort(key=lambda each: (kernels.index(each.kernel), list(Fault).index(each.kind)))
-    mismatches = [each.finding for each in failed if not (each.is_explained and found)]
+    failed = [each for each in failed if not (each.is_explained and found)]
     own = {each.kernel for each in found}
     found += [each for each in ledger.ptx_findings if each.kernel not in own]
     miscompiled = {each.kernel for each in found if each.blame == "compiler"}
-    if miscompiled and ledger.simulating.level == "ptx":  # the script has got those values
-        mismatches = []
-    return _distinct([*found, *mismatches])
+    if miscompiled:  # a check that has got those values says nothing of the author
+        failed = [each for each in failed if not (ledger.simulating.level == "ptx" or each.output.is_of_ptx_alone)]
+    return _distinct([*found, *(each.finding for each in failed)])
 
 
 def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:

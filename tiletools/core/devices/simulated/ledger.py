@@ -32,6 +32,7 @@ class Performance:
     as_written: Callable[[str], torch.Tensor | None]
     is_repeatable: bool  # it prints nothing, and follows no address
     halted: Finding | None = None
+    is_of_ptx_alone: bool = False  # the source level cannot run it
     digest: int = 0
     contents: dict[GlobalMemory, Array] = field(default_factory=dict)  # of those that it has written
     size: int = 0  # roughly, the bytes that all this keeps alive

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,18 +11,26 @@ import numpy as np
 
 from tiletools.core.compatibility.nodes import PrimFunc
 from tiletools.core.devices.simulated.attribution import attributed
-from tiletools.core.devices.simulated.culprit_pass import find_barriers_of_pass, find_pass
+from tiletools.core.devices.simulated.culprit_pass import (
+    LACKS_A_BARRIER,
+    PIPELINING_PASSES,
+    find_barriers_of_pass,
+    find_pass,
+    pipelined_loops,
+    pipelining_pass,
+    placer_of_barriers,
+)
 from tiletools.core.devices.simulated.device_calls import CompiledKernel
 from tiletools.core.devices.simulated.launch_tensors import LaunchTensors
 from tiletools.core.devices.simulated.level_comparison import Deviation, difference
 from tiletools.core.devices.simulated.ptx_arguments import by_memory, prepare_pass
 from tiletools.core.model.failure import Failed
-from tiletools.core.model.finding import Fault, Finding, SimulatedLaunch
+from tiletools.core.model.finding import NO_SOURCE_LEVEL, Fault, Finding, SimulatedLaunch
 from tiletools.core.model.kernel import Kernel, Launch
 from tiletools.core.simulator.metering import Ration
 from tiletools.core.simulator.number_types import Array, NotModelled
 from tiletools.core.simulator.ptx_level.chip import DeviceTensor, PtxRun
-from tiletools.core.simulator.ptx_level.ptx_launch import PtxOutcome, run_ptx
+from tiletools.core.simulator.ptx_level.ptx_launch import PtxOutcome, run_out_of_step, run_ptx
 from tiletools.core.simulator.source_level.engine import LaunchSetting
 from tiletools.core.simulator.source_level.execution import Execution, GlobalMemory, SourceLaunch, TensorArgument
 from tiletools.core.simulator.source_level.kernel_program import KernelProgram
@@ -49,10 +58,15 @@ class PtxCheck:
         self._kernel, self._launch, self._program, self._tensors = kernel, launch, tensors.program, tensors
         self._source, self._ration = source, ration
 
-    def run(self, compiled: CompiledKernel, *, has_values: bool, seeks_pass: bool) -> PtxResult:
-        """Without real inputs it `has_values` that mean nothing, and only their order is judged."""
+    def run(self, compiled: CompiledKernel, *, has_values: bool, seeks_pass: bool, loses_races: bool) -> PtxResult:
+        """Without real inputs it `has_values` that mean nothing, and only their order is judged.
+
+        If it `loses_races`, the outputs are those of an order of the warps in which a missing barrier spoils them.
+        """
         started, kernel = time.perf_counter(), self._kernel
-        outcome, findings, unclear = self._judged(compiled, compares=has_values)
+        outcome, findings, unclear = self._judged(compiled, compares=has_values, loses_races=loses_races)
+        if self._source.reason and has_values and outcome.is_whole and not findings:
+            findings = self._against_plain_loops(outcome)
         (reason, position), run = outcome.reason or (unclear, None), outcome.run
         is_sampled = not (outcome.is_whole or outcome.reason or outcome.is_halted)
         reason = reason or ("it is past the budget" if is_sampled else None)
@@ -65,15 +79,17 @@ class PtxCheck:
             record, self._blamed(findings, has_values, seeks_pass), outcome.work, outcome.is_halted, outputs
         )
 
-    def _judged(self, compiled: CompiledKernel, *, compares: bool) -> tuple[PtxOutcome, list[Finding], str | None]:
-        outcome = run_ptx(
-            lambda: prepare_pass(compiled, self._tensors, self._launch.symbols, self._ration), self._matters
-        )
+    def _judged(
+        self, compiled: CompiledKernel, *, compares: bool, loses_races: bool = False
+    ) -> tuple[PtxOutcome, list[Finding], str | None]:
+        prepare = functools.partial(prepare_pass, compiled, self._tensors, self._launch.symbols, self._ration)
+        outcome = run_ptx(prepare, self._matters)
         findings, unclear = outcome.findings, None
         compares = compares and not (outcome.reason or self._source.reason or outcome.run.follows_a_sample)
         if compares and findings and findings[0].kind is Fault.RACE and not outcome.is_halted:
-            is_wrong = any(each.is_certain for _, each in self._differences(by_memory(outcome.run), outcome.is_whole))
-            findings = [replace(each, changes_values=is_wrong) for each in findings]
+            findings = [replace(each, changes_values=self._is_wrong(outcome)) for each in findings[:1]] + findings[1:]
+            if loses_races and not findings[0].changes_values and LACKS_A_BARRIER in findings[0].message:
+                outcome.run = next(filter(self._is_wrong, run_out_of_step(prepare, outcome)), outcome).run
         elif compares and not findings:
             for memory, found in self._differences(by_memory(outcome.run), outcome.is_whole):
                 if found.is_certain and not self._program.orders_by_hand:
@@ -83,6 +99,9 @@ class PtxCheck:
                     cause = "the order of its atomics" if self._program.orders_by_hand else "rounding"
                     unclear = f"{found.message.partition(chr(10))[0].partition(':')[0]}, perhaps only by {cause}"
         return outcome, findings, unclear
+
+    def _is_wrong(self, outcome: PtxOutcome) -> bool:
+        return any(each.is_certain for _, each in self._differences(by_memory(outcome.run), outcome.is_whole))
 
     def _trusted(self, memory: GlobalMemory, offsets: Array) -> Array:
         """Those of some bytes that the source level has no doubt about."""
@@ -112,20 +131,44 @@ class PtxCheck:
                 continue
             if not (is_whole and after.is_whole) and (own.is_accumulated or own.written is None):
                 continue
-            tensor = self._tensors.each[memory]
-            size, kind = tensor.element_size(), memory.kind
-            raw, end = np.dtype(f"u{min(size, 8)}"), len(own.data) // size * size
+            end, raw = self._elements(memory)
             compiled, source = own.data[:end].view(raw), memory.data[:end].view(raw)
             written = np.False_ if own.written is None else own.written[: end : raw.itemsize]
             judged = np.flatnonzero(written | (compiled != source) if is_whole else written)
             if not after.is_whole:  # only what both have changed
                 judged = judged[source[judged] != self._tensors.as_before(memory)[:end].view(raw)[judged]]
             judged = self._trusted(memory, judged * raw.itemsize) // raw.itemsize
-            dtype = kind.dtype if kind.bits == 8 * size else raw
-            if found := difference(
-                memory.name, tensor, compiled.view(dtype), source.view(dtype), judged, self._program.epsilon
-            ):
+            if found := self._difference(memory, own.data, memory.data, judged):
                 yield memory, found
+
+    def _elements(self, memory: GlobalMemory) -> tuple[int, np.dtype]:
+        """The end of a tensor's last whole element, and the integers of an element's size."""
+        size = self._tensors.each[memory].element_size()
+        return len(memory.data) // size * size, np.dtype(f"u{min(size, 8)}")
+
+    def _difference(self, memory: GlobalMemory, got: Array, wanted: Array, judged: Array) -> Deviation | None:
+        tensor, (end, raw) = self._tensors.each[memory], self._elements(memory)
+        dtype = memory.kind.dtype if memory.kind.bits == 8 * tensor.element_size() else raw
+        both = got[:end].view(dtype), wanted[:end].view(dtype)
+        return difference(memory.name, tensor, *both, judged, self._program.epsilon)
+
+    def _against_plain_loops(self, outcome: PtxOutcome) -> list[Finding]:
+        """Where the source level cannot tell the right values, the kernel without its pipelines can."""
+        if self._program.orders_by_hand or self._program.synchronises_by_hand or not pipelined_loops(self._kernel):
+            return []
+        try:
+            plain, findings, _ = self._judged(CompiledKernel(self._kernel, PIPELINING_PASSES), compares=False)
+        except Failed:
+            return []
+        outcome.work, compiled = outcome.work + plain.work, by_memory(outcome.run)
+        for memory, own in by_memory(plain.run).items() if plain.is_whole and not findings else ():
+            if own.written is not None and memory in compiled:
+                end, raw = self._elements(memory)
+                judged = np.flatnonzero(own.written[: end : raw.itemsize])
+                if (found := self._difference(memory, compiled[memory].data, own.data, judged)) and found.is_certain:
+                    message = found.message.replace("the source gives", "plain loops give")
+                    return [Finding(Fault.MISMATCH, message, None)]
+        return []
 
     def _blamed(self, findings: list[Finding], has_values: bool, seeks_pass: bool) -> list[Finding]:
         kernel = self._kernel
@@ -134,7 +177,7 @@ class PtxCheck:
         findings = [attributed(replace(each, position=each.position or kernel.position), kernel) for each in findings]
         findings.sort(key=lambda each: list(Fault).index(each.kind))
         kind = findings[0].kind if findings else None
-        if not kind or self._source.reason or (is_crooked and kind is Fault.MISALIGNED):
+        if not kind or (is_crooked and kind is Fault.MISALIGNED):
             return findings
 
         def is_right_without(names: Sequence[str]) -> bool | None:
@@ -143,14 +186,21 @@ class PtxCheck:
         if by_hand and kind in _OF_SYNCHRONISATION:
             if not (culprit := find_barriers_of_pass(kernel, is_right_without)):
                 return findings
+        elif self._source.reason and kind is Fault.MISMATCH:
+            culprit = pipelining_pass(kernel)
+        elif self._source.reason:
+            if not (kind in _OF_SYNCHRONISATION and (culprit := find_barriers_of_pass(kernel, is_right_without))):
+                return [replace(findings[0], message=f"{findings[0].message}\n{NO_SOURCE_LEVEL}"), *findings[1:]]
         elif not seeks_pass:
             return [replace(each, blame="compiler") for each in findings]
         else:
             shows_in_ir = has_values and kind not in (Fault.RACE, Fault.DEADLOCK, Fault.MISALIGNED)
             culprit = find_pass(kernel, self._is_right if shows_in_ir else lambda func: None, is_right_without)
+            culprit = culprit if culprit.name else placer_of_barriers(findings[0]) or culprit
+        assert culprit
         first, *others = (replace(each, blame="compiler", pass_name=culprit.name) for each in findings)
         if kind is Fault.MISMATCH and (loop := culprit.loop_in(kernel)):
-            first = replace(first, position=loop, other=first.position)
+            first = replace(first, position=loop, other=None if self._source.reason else first.position)
         return [replace(first, message=f"{first.message}\n{culprit.evidence}"), *others]
 
     def _is_right_without(self, names: Sequence[str], has_values: bool) -> bool | None:

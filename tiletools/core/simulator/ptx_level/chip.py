@@ -43,6 +43,7 @@ class PtxRun(Meter):
     tensors: list[DeviceTensor] = field(default_factory=list)
     tensor_at: Callable[[int], tuple[DeviceTensor, int] | None] = lambda address: None
     poisoned: Collection[int] = ()
+    lagging_half: int | None = None  # of each block's warps, which then fall behind as far as the barriers let them
     findings: dict[tuple[Fault, Position | None], Finding] = field(default_factory=dict)
     doubts: dict[int, Finding] = field(default_factory=dict)  # reads that are findings if their values matter
     time: int = 0  # what a clock has last shown

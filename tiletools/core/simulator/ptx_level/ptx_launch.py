@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -76,12 +76,27 @@ def run_ptx(prepare: Preparation, matters: Callable[[PtxRun, PtxRun], bool]) -> 
     return first
 
 
-def _pass(prepare: Preparation, plans: list[list[Array]] | None = None, poisoned: Collection[int] = ()) -> PtxOutcome:
+def run_out_of_step(prepare: Preparation, first: PtxOutcome) -> Iterator[PtxOutcome]:
+    """The same blocks again, with each half of their warps lagging in turn, so that a race can be lost."""
+    for half in (1, 0):
+        again = _pass(prepare, first.run.plans, lagging_half=half)
+        first.work += again.work
+        if not (again.reason or again.is_halted) and again.run.blocks_run == first.run.blocks_run:
+            yield again
+
+
+def _pass(
+    prepare: Preparation,
+    plans: list[list[Array]] | None = None,
+    poisoned: Collection[int] = (),
+    lagging_half: int | None = None,
+) -> PtxOutcome:
     try:
         run, calls = prepare()
     except NotModelled as error:
         return PtxOutcome(PtxRun.idle(), reason=(str(error), None))
     run.plans, run.poisoned, run.limit = plans or [], poisoned, run.ration.limit
+    run.lagging_half = lagging_half
     outcome, halts = PtxOutcome(run), []
     try:
         with np.errstate(all="ignore"):

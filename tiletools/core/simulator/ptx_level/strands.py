@@ -44,6 +44,7 @@ class Strand:
     obstacle: Obstacle | None = None
     tried: int = -1  # the chip's version when it last met that
     carry: Array = np.False_
+    lags: bool = False  # it runs only when no other can, and meets only its like
     age: int = 0  # the instructions since it last parted or met
 
     @property
@@ -86,7 +87,7 @@ class Strand:
     def part(self, lanes: Array, at: int) -> Strand:
         """A strand of some of its lanes."""
         lanes = lanes if self.mask is None else lanes & self.mask
-        return Strand(self.chip, at, self.registers.copy(), self.rows, self.warps, lanes)
+        return Strand(self.chip, at, self.registers.copy(), self.rows, self.warps, lanes, lags=self.lags)
 
     def shrink(self, live: Sequence[int]) -> None:
         """Drop the blocks and the groups of four warps in which no lane is on."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from tiletools.core.model.finding import Fault, Finding
@@ -20,20 +22,28 @@ def run_batch(code: PtxCode, chip: BatchChip) -> None:
     first = Strand(chip, 0, chip.blank_registers.copy(), np.arange(chip.count), np.arange(chip.warps))
     present = ~chip.exited[:1]
     strands = [first if present.all() else first.part(present, 0)]
+    if (half := chip.meter.lagging_half) is not None and chip.warps > 1:
+        is_late = (first.warp >= _middle(chip.warps)) == half
+        strands = [strands[0].part(~is_late, 0), replace(strands[0].part(is_late, 0), lags=True)]
     while strands:
         woken = (each for each in strands if each.obstacle and each.tried != chip.version)
         free = (each for each in strands if not each.obstacle)
-        strand = next(woken, None) or min(free, key=lambda each: code.graph.ranks[each.at], default=None)
+        strand = next(woken, None) or min(free, key=lambda each: (each.lags, code.graph.ranks[each.at]), default=None)
         if strand is None:
             strands = _unstuck(code, strands)
             continue
         strands.remove(strand)
-        for moved in _advanced(code, strand, {each.at for each in strands}):
-            if other := next((each for each in strands if each.at == moved.at), None):
+        for moved in _advanced(code, strand, {each.at for each in strands if each.lags == strand.lags}):
+            if other := next((each for each in strands if (each.at, each.lags) == (moved.at, moved.lags)), None):
                 strands.remove(other)
                 moved = moved.joined(other, code.graph.live_at(moved.at))
                 chip.meter.spend(len(code.graph.live_at(moved.at)) * moved.on.size // 4, 60_000)
             strands.append(moved)
+
+
+def _middle(warps: int) -> int:
+    """Between two warpgroups, if there are several."""
+    return warps // 8 * 4 or warps // 2
 
 
 def _advanced(code: PtxCode, strand: Strand, others: set[int]) -> list[Strand]:
@@ -43,10 +53,11 @@ def _advanced(code: PtxCode, strand: Strand, others: set[int]) -> list[Strand]:
         strand.shrink(code.graph.live_at(at))
         strand.age = -(1 << 60)
     was_waiting, strand.obstacle, stops = strand.obstacle is not None, None, code.stops
+    lags, version = strand.lags, strand.chip.version
     try:
         while (result := steps[at](strand)) is None:
             at, count = at + 1, count + 1
-            if was_waiting or at in stops or at in others:
+            if was_waiting or at in stops or at in others or (lags and strand.chip.version != version):
                 break
     except NotModelled as error:
         raise NotModelled(str(error), code.positions[at]) from None

@@ -95,7 +95,7 @@ def _rounded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _ceildiv(a: Any, b: Any) -> Any:
-    return (a + b - 1) // b
+    return a // b + (a % b != 0)  # TileLang's (a + b - 1) // b is wrong for a negative b
 
 
 _NAMES: dict[str, Any] = {

@@ -9,6 +9,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.nodes import Node
 from tiletools.core.ir.expressions import operands, operator_name, subexpressions
 from tiletools.core.ir.statements import in_sequence
+from tiletools.core.ir.threads import WARP
 from tiletools.core.simulator.number_types import Array, NotModelled
 from tiletools.core.simulator.source_level.buffer_views import element_of
 from tiletools.core.simulator.source_level.elementwise import cast
 from tiletools.core.simulator.source_level.frame import Frame
-from tiletools.core.simulator.source_level.lanewise import Lanewise, merged
+from tiletools.core.simulator.source_level.lanewise import BLOCK, THREAD, Lanewise, merged
 from tiletools.core.simulator.source_level.loads_and_stores import store
+from tiletools.core.simulator.source_level.races import with_rival_warps
 from tiletools.core.simulator.source_level.reducer_buffers import accumulating_store
 from tiletools.core.simulator.source_level.translator import (
     CALLS,
@@ -80,11 +83,15 @@ def _bind(t: Translator, node: Node) -> Step:
     t.bind(node.var)
 
     def run(frame: Frame) -> None:
-        value = compute(frame)
-        is_view = isinstance(value, Lanewise) and value.base.base is not None  # perhaps of memory that will change
-        frame.variables[slot] = Lanewise(value.base.copy(), value.taint, value.steps) if is_view else value
+        frame.variables[slot] = _detached(compute(frame))
 
     return run
+
+
+def _detached(value: Any) -> Any:
+    """A value that stays as it is. It may be a view of memory that will change."""
+    is_view = isinstance(value, Lanewise) and value.base.base is not None
+    return Lanewise(value.base.copy(), value.taint, value.steps) if is_view else value
 
 
 @statement("BufferStore")
@@ -96,8 +103,17 @@ def _store(t: Translator, node: Node) -> Step:
     view, site = element_of(t, node, reads=False, writes=True), t.site
     site.keeps_otherwise = _keeps_otherwise(node)
     repeatable = not (usage.traits or any(each.writes for each in usage.touches))
+    rereads = [each for each in usage.touches if each.slot == t.slot(node.buffer.data) and not each.is_atomic]
+    is_open = rereads and node.buffer.scope().startswith(("shared", "global"))
+    reads_its_own = all(each.indices and ties.structural_equal(each.indices, node.indices) for each in rereads)
+    warp_slot = t.slot()
 
     def run(frame: Frame) -> None:
+        if is_open and frame.batch.thread_count > WARP and not (frame.is_joint or frame.iteration):
+            at = (target := view.element(frame)).addresses(frame)
+            if not (reads_its_own and at.shape[THREAD] > 1 and at.are_distinct(ignoring=BLOCK)):
+                frame = with_rival_warps(frame, target.memory, warp_slot)
+
         def compute() -> Lanewise:
             return cast(frame, site, value(frame), view.kind)
 
@@ -204,7 +220,7 @@ def serial_loop(t: Translator, node: Node, slot: int, body: Step) -> Step:
     start_slot, extent_slot, dtype = t.slot(), t.slot(), np.dtype(str(node.loop_var.dtype))
 
     def run(frame: Frame) -> Array | None:
-        first, count = start(frame), extent(frame)
+        first, count = _detached(start(frame)), _detached(extent(frame))
         frame.variables.update({start_slot: first.times(1, dtype), extent_slot: count})
         least, most = count.bounds()
 

@@ -16,7 +16,7 @@ from tiletools.core.simulator.source_level.flights import early_read
 from tiletools.core.simulator.source_level.frame import Frame
 from tiletools.core.simulator.source_level.lanewise import BLOCK, THREAD, Lanewise, both, first_lane, merged, varies
 from tiletools.core.simulator.source_level.locations import Pointer
-from tiletools.core.simulator.source_level.races import differs, racing_read, racing_write
+from tiletools.core.simulator.source_level.races import ITERATIONS, differs, racing_read, racing_write
 from tiletools.core.simulator.source_level.taints import UNWRITTEN
 
 _OVERHEAD = 20_000
@@ -65,7 +65,8 @@ def store(
     if frame.iteration or memory.is_contended:
         values = values.copy() if np.may_share_memory(values, memory.data) else values
     racing_write(frame, target, at, site, values, write, again)
-    if not (frame.is_joint or frame.iteration or memory.threads > 1) and varies(values, THREAD):
+    is_parallel = frame.is_joint or (frame.iteration and frame.iteration.rivals == ITERATIONS)
+    if not (is_parallel or memory.threads > 1) and varies(values, THREAD):
         _check_threads(frame, target, at, values, site)
 
 

@@ -1,17 +1,19 @@
 """Who last read and wrote each element, and so which accesses have no order between them.
 
-Blocks are rivals for global memory, and the iterations of a `T.Parallel` for any that they share. An entry of a
-shadow is a rival's number with the index of its statement. Numbers only grow, so old entries need no clearing.
+Blocks are rivals for global memory, the iterations of a `T.Parallel` for any that they share, and warps within one
+statement, where no barrier can stand. An entry of a shadow is a rival's number with the index of its statement.
+Numbers only grow, so old entries need no clearing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
 
+from tiletools.core.ir.threads import WARP
 from tiletools.core.model.finding import Fault, Finding
 from tiletools.core.simulator.number_types import Array, NumberType, widened
 from tiletools.core.simulator.source_level.addressing import Addresses
@@ -20,6 +22,7 @@ from tiletools.core.simulator.source_level.engine import CodeSite, Engine
 from tiletools.core.simulator.source_level.frame import Frame
 from tiletools.core.simulator.source_level.lanewise import (
     BLOCK,
+    THREAD,
     Lanewise,
     along,
     both,
@@ -30,17 +33,26 @@ from tiletools.core.simulator.source_level.lanewise import (
 )
 from tiletools.core.simulator.source_level.locations import Pointer
 
-BLOCKS, ITERATIONS = "blocks", "iterations of T.Parallel"
+BLOCKS, ITERATIONS, WARPS = "blocks", "iterations of T.Parallel", "warps"
 OVERTAKEN = "overtaken"  # the shadow of the writes that came after another block's read, which a replay taints
 
 
 @dataclass(frozen=True)
 class Iteration:
-    """The numbers of a `T.Parallel`'s iterations, and the memory in which they may meet."""
+    """The numbers of a `T.Parallel`'s iterations, or of a statement's warps, and the memory in which they may meet."""
 
     slot: int  # of the variable with each lane's number
     epoch: tuple[int, int]
     shared: Collection[Allocation]
+    rivals: str = ITERATIONS
+
+
+def with_rival_warps(frame: Frame, memory: Allocation, slot: int) -> Frame:
+    """The frame for a statement that reads the memory which it writes. `slot` is for each lane's number."""
+    engine, warps = frame.engine, np.arange(frame.batch.thread_count) // WARP
+    first, engine.iterations = engine.iterations, engine.iterations + int(warps[-1]) + 2
+    frame.variables[slot] = Lanewise(along(THREAD, warps + first))
+    return replace(frame, iteration=Iteration(slot, (first, engine.iterations), [memory], WARPS))
 
 
 def site_bits(engine: Engine) -> int:
@@ -130,7 +142,7 @@ def _rivalries(frame: Frame, to: Pointer, at: Addresses, site: CodeSite) -> Iter
     if to.memory.is_contended:
         yield _Rivalry(frame, to, at, site, BLOCKS)
     if frame.iteration and to.memory in frame.iteration.shared:
-        yield _Rivalry(frame, to, at, site, ITERATIONS)
+        yield _Rivalry(frame, to, at, site, frame.iteration.rivals)
 
 
 def racing_read(frame: Frame, to: Pointer, at: Addresses, site: CodeSite) -> Array | None:
