@@ -21,6 +21,19 @@ _COMPILATION_ERROR = 6  # NVRTC_ERROR_COMPILATION
 _HEAP_BYTES = 1 << 30  # address space, of which only the part that a header needs is touched
 _MAX_HEADERS = 6  # each takes 100 to 300 MB of disk
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
+# Those that every kernel includes, and those that take long. The rest would only make more kinds of header.
+_WORTH_PRECOMPILING = re.compile(
+    r"#include <tl_templates/\S*/(?:reduce|scan|ldsm|threadblock_swizzle|debug|wgmma\w*|gemm\w*|cuda_fp\d)\.h>\n"
+)
+_MAY_CHANGE_THEM = re.compile(r'#\s*(define (?!\w*alignas)|include\s*")')
+
+
+def _opening(source: str) -> str:
+    """Some of a source's includes, as a text to put before it. Many kernels have the same, and share its header."""
+    preamble = found[0] if (found := _PREAMBLE.match(source)) else ""
+    includes = "".join(filter(_WORTH_PRECOMPILING.match, preamble.splitlines(keepends=True)))
+    is_safe = includes and not _MAY_CHANGE_THEM.search(preamble)
+    return f"{includes}struct tiletools_opening;\n#line 1\n" if is_safe else ""
 
 
 class Nvrtc:
@@ -71,8 +84,7 @@ class Nvrtc:
 
     def want(self, source: str, arch: str, flags: Sequence[str]) -> None:
         """Leave a note for `precompile_wanted`."""
-        preamble = _PREAMBLE.match(source)
-        wish = json.dumps([f"{preamble and preamble[0]}struct x;", arch, list(flags)])
+        wish = json.dumps([_opening(source), arch, list(flags)])
         if self._folder:
             with contextlib.suppress(OSError):
                 (self._folder / f"{hashlib.sha256(wish.encode()).hexdigest()[:16]}.wish").write_text(wish)
@@ -97,11 +109,10 @@ class Nvrtc:
             "--device-as-default-execution-space",
             "--disable-warnings",
         ]
-        if self._folder is None:
+        if self._folder is None or not (opening := _opening(source)):
             return self._compile(source, flags)
         flags.append("--pch-messages=false")
-        preamble = _PREAMBLE.match(source)
-        key = hashlib.sha256(repr((preamble and preamble[0], flags)).encode()).hexdigest()[:16]
+        source, key = opening + source, hashlib.sha256(repr((opening, flags)).encode()).hexdigest()[:16]
         # A worker that is killed leaves half a header in its own folder, which ends with it.
         header, partial = self._folder / f"{key}.pch", Path(tempfile.gettempdir(), f"{key}-{os.getpid()}.pch")
         with contextlib.suppress(FileNotFoundError), open(header, "rb") as held:  # another may take its place meanwhile
