@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import json
 import sys
@@ -24,6 +26,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `tiletools COMMAND ...`, and return its exit status."""
+    if argv is None:  # the process is ours; collecting while it imports and as it ends takes a tenth of a short command
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     name, *rest = (sys.argv[1:] if argv is None else argv) or [""]
     if name.replace("_", "-") in COMMANDS:
         if sys.platform == "win32":

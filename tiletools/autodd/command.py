@@ -15,7 +15,7 @@ from tiletools.core.console.command import Result, run_command
 from tiletools.core.console.notes import show_notes
 from tiletools.core.console.scheduler import add_scheduler_option, connect
 from tiletools.core.errors import UsageError
-from tiletools.core.files import writable_folder
+from tiletools.core.files import check_output, writable_folder
 from tiletools.core.model.finding import Simulating
 from tiletools.core.model.position import shown_path
 from tiletools.simulate import add_budget
@@ -62,10 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _work(args: argparse.Namespace) -> Result:
     request = request_from(args, simulating=Simulating(args.budget or None))
+    from tiletools.autodd.first_run import first_survey
     from tiletools.autodd.judging.running.opinion import Opinion
     from tiletools.autodd.judging.survey import NothingToReduce
-    from tiletools.autodd.reducer import Reducer
     from tiletools.autodd.reduction import Options
+    from tiletools.core.workers.runner import job_threads
 
     path = request.script.path
     output = args.output or Path(shown_path(writable_folder(path.parent, Path.cwd()) / f"{path.stem}.min.py"))
@@ -75,14 +76,19 @@ def _work(args: argparse.Namespace) -> Result:
     with (
         connect(args.scheduler, request.script) as workers,
         terminal.progress(f"running {shown_path(request.script.path)}") as update,
+        job_threads(1) as pool,
     ):
         options = Options(output, args.err_msg, args.jobs or workers.slots(), args.timeout, args.backend)
         options = replace(options, check=args.check, good=good, sanitize=args.sanitize, workers=workers)
         options = replace(options, output_named=bool(args.output))
+        check_output(output, path)
+        begun = pool.submit(first_survey, request, options, terminal.echo)
+        from tiletools.autodd.reducer import Reducer
+
         reducer = Reducer(request, options, lambda best: _show_progress(reducer, best, update))
         reducer.on_output = terminal.echo
         try:
-            best = reducer.run()
+            best = reducer.run(begun)
         except NothingToReduce as nothing:
             show_notes(nothing.run)
             terminal.say(*((f"note: {nothing}", "dim") if args.is_found else (f"error: {nothing}", "bold red")))

@@ -8,16 +8,16 @@ import functools
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from tiletools.autodd.judging import trial
+from tiletools.autodd.first_run import first_survey
 from tiletools.autodd.judging.by_simulator.first_simulation import lacks_source_level, observe_simulated
 from tiletools.autodd.judging.by_simulator.on_the_card import confirm_on_card, for_any_card
 from tiletools.autodd.judging.confirm import FreshPython
-from tiletools.autodd.judging.goal import Goal, error_text
+from tiletools.autodd.judging.goal import Goal
 from tiletools.autodd.judging.gpu import first_runs
 from tiletools.autodd.judging.gpu.confirmation import shows_on_gpu
 from tiletools.autodd.judging.gpu.kernel_judge import MISMATCH
@@ -27,11 +27,7 @@ from tiletools.autodd.judging.running.script_judge import Observed, ScriptJudge
 from tiletools.autodd.judging.survey import (
     NothingToReduce,
     Survey,
-    nothing_in,
     nothing_simulated,
-    survey,
-    survey_of,
-    warm_up,
 )
 from tiletools.autodd.judging.unshrunk import kernel_alone, why_unshrunk
 from tiletools.autodd.reduction import Options, Reduction
@@ -42,7 +38,6 @@ from tiletools.autodd.search.simulated_routes import reduce_simulated
 from tiletools.autodd.source import freeze
 from tiletools.autodd.source.pretty import pretty
 from tiletools.autodd.source.size import size_of
-from tiletools.check import Checker, Depth
 from tiletools.core.compiler.refusals import LAUNCH_REFUSED
 from tiletools.core.console.privacy import Privacy
 from tiletools.core.cuda.present import present_gpu
@@ -104,10 +99,10 @@ class Reducer:
         """Whether `best` is a text that was seen to fail, and not just the script."""
         return bool(self._saved)
 
-    def run(self) -> Reduction:
-        """Do it all."""
+    def run(self, begun: Future[Survey] | None = None) -> Reduction:
+        """Do it all. `first_survey` may have `begun` already."""
         try:
-            self._reduce()
+            self._reduce(begun)
         except KeyboardInterrupt:
             self._write(finished=True)
             raise
@@ -115,7 +110,7 @@ class Reducer:
         assert self.best
         return self.best
 
-    def _reduce(self) -> None:
+    def _reduce(self, begun: Future[Survey] | None) -> None:
         script, options = self.request.script, self.options
         if options.output:
             check_output(options.output, script.path)
@@ -124,34 +119,14 @@ class Reducer:
             contextlib.closing(FreshPython(preload="tilelang" in script.text)) as fresh,
             job_threads(options.jobs) as pool,
         ):
-            workers.prepare(warm_up)
             try:
-                found = self._survey(workers)
+                found = begun.result() if begun else first_survey(self.request, options, self.on_output)
             except NothingToReduce as nothing:
                 fresh.close()
                 self._reduce_running(nothing, workers, pool)
             else:
                 self._reduce_dry(found, workers, pool, fresh)
             self._update(rewrite="")
-
-    def _survey(self, workers: Runner) -> Survey:
-        """The quick survey finds most failures. For the rest, and for "it does not fail", `check` has the last word."""
-        options, limits = self.options, Limits(seconds=self.options.timeout)
-        verdict, text = options.verdict, options.err_msg or None
-        if verdict and (verdict.simulated or not (text or verdict.failure)):
-            raise nothing_in(verdict.run, None, "")
-        if not (verdict and verdict.failure) or (text and text not in error_text(verdict.failure)):
-            try:
-                return survey(self.request, text, limits, workers, options.jobs, self.on_output)
-            except NothingToReduce as nothing:
-                if verdict is None and nothing.run.kernels:
-                    depth = trial.deepest(Depth.QUICK)
-                    verdict = Checker(
-                        nothing.run.request, workers, options.timeout, depth=depth, every_figure=False
-                    ).own()
-                if not (verdict and verdict.failure and (text or "") in error_text(verdict.failure)):
-                    raise
-        return survey_of(verdict, limits, workers)
 
     def _begin(self, found: Survey) -> Privacy:
         script, output = self.request.script, self.options.output

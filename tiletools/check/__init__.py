@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tiletools.check.usual_archs import gpu_for as gpu_for
     from tiletools.check.workarounds import SLOW_PROBE_SECONDS as SLOW_PROBE_SECONDS
     from tiletools.check.workarounds import Workaround as Workaround
+    from tiletools.check.workarounds import confirmed_workarounds as confirmed_workarounds
     from tiletools.check.workarounds import find_workarounds as find_workarounds
     from tiletools.check.workarounds import other_switches as other_switches
 
@@ -37,5 +38,6 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(("show_output", "show_warnings"), "render"),
         "Checker": "table",
         **dict.fromkeys(("SLOW_PROBE_SECONDS", "Workaround", "find_workarounds", "other_switches"), "workarounds"),
+        "confirmed_workarounds": "workarounds",
     },
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from tiletools.core.compiler import shared_lowering
 from tiletools.core.compiler.arch_limits import Footprint, exceeded_limit, needs_of
 from tiletools.core.compiler.backends import build_as_tilelang, build_launcher
 from tiletools.core.compiler.kernel_warnings import KernelWarning
@@ -29,7 +30,8 @@ _COMPILER_SECONDS = 600
 class Depth(enum.Enum):
     """How far a kernel is taken."""
 
-    SOURCE = enum.auto()  # through the passes and code generation
+    LOWERED = enum.auto()  # through the passes and code generation
+    SOURCE = enum.auto()  # and it is held against the arch's features and limits, and its launches
     LAUNCHER = enum.auto()  # and the host's side is built, as far as that needs no nvcc
     QUICK = enum.auto()  # through ptxas, with NVRTC in nvcc's place; nvcc confirms its errors
     FULL = enum.auto()  # as TileLang would build it
@@ -51,9 +53,14 @@ def examine(kernel: Kernel, launches: Sequence[Launch], depth: Depth, limits: Li
     """Do it all in a worker of its own. A failure's line is not searched for."""
     warnings: list[KernelWarning] = []
     limits = replace(limits, seconds=_COMPILER_SECONDS + (limits.lowering or 0))
-    outcome = workers.run(examine_here, kernel, launches, depth, limits=limits, on_event=warnings.append)
+    outcome = workers.run(_examine_alone, kernel, launches, depth, limits=limits, on_event=warnings.append)
     found = outcome.value or Examined(outcome.failure)
     return replace(found, warnings=tuple(dict.fromkeys(warnings)), seconds=outcome.seconds)
+
+
+def _examine_alone(kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
+    shared_lowering.runs_no_script = True
+    return examine_here(kernel, launches, depth)
 
 
 def examine_here(kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
@@ -66,6 +73,8 @@ def _examined(
     kernel: Kernel, launches: Sequence[Launch], depth: Depth, warn: Callable[[KernelWarning], object]
 ) -> Examined:
     lowered, _ = lower_whole(kernel, warn)
+    if depth is Depth.LOWERED:
+        return Examined()
     usage, unbuilt = _build(kernel, lowered, depth)
     require_features(kernel)
     if not kernel.is_cuda:

@@ -9,6 +9,7 @@ So each kind of failure must show in that process too. If one does not, all kern
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -64,20 +65,31 @@ class _Known:
 class DryVerdict:
     """Finds one column. Unless its arch is `named`, a script that needs another does not fail.
 
-    Without `every_figure`, a kernel is built only if the verdict depends on it, and its cell may lack figures.
+    Without `every_figure`, a kernel is built only if the verdict depends on it, and its cell may lack figures. So where
+    one kernel does not lower, NVRTC stands in for nvcc on the others, unless the script gets over that failure.
     """
 
     def __init__(self, request: Request, examiner: Examiner, depth: Depth, *, named: bool, every_figure: bool) -> None:
         self._request = replace(request, locate=False, strict=False)
         self._examiner, self._depth, self._named, self._every_figure = examiner, depth, named, every_figure
         self._known: dict[Identity, _Known] = {}
-        self._in_script = False
+        self._in_script, self._may_hurry = False, depth is Depth.FULL and not every_figure
+        self._hurried: list[_Known] = []
         self._has_tests = bool(request.script.test) or request.script.holds_only_tests
 
     def column(self) -> Column:
         """Do it all."""
         first = self._run(Replay())
         self._request = replace(first.request, allow_writes=False, movable=False)
+        column = self._column_after(first)
+        if self._hurried and not (column.failure or column.need):
+            for each in self._hurried:
+                each.found = None
+            self._may_hurry = False
+            return self._column_after(first)
+        return column
+
+    def _column_after(self, first: Run[object]) -> Column:
         arch, need = _arch_of(first), None if self._named else self._need(first)
         if need and not self._has_tests:  # of tests, the others still count
             if self._every_figure:
@@ -186,12 +198,22 @@ class DryVerdict:
             if each.tuning in (other.tuning for other in waiting[:index] if other.tuning)
             and not (self._every_figure or each.launches)
         ]
-        slots = self._examiner.workers.slots()
-        in_parallel(lambda each: self._examine(each, self._depth), [e for e in waiting if e not in spare], slots)
+        slots, needed, depth = self._examiner.workers.slots(), [e for e in waiting if e not in spare], self._depth
+        if self._may_hurry and len(needed) > 1:
+            needed = list(itertools.compress(needed, in_parallel(self._lowers, needed, slots)))
+            if any(each.failure and not (each.tuning or each.need) for each in self._known.values()):
+                depth, self._hurried = Depth.QUICK, self._hurried + needed
+        in_parallel(lambda each: self._examine(each, depth), needed, slots)
         # An autotuner needs one config that builds, but a crash in the passes of any other would end the script.
         in_parallel(
             lambda each: self._examine(each, Depth.SOURCE if self._is_spare(each) else self._depth), spare, slots
         )
+
+    def _lowers(self, known: _Known) -> bool:
+        """If it does not, that is all that there is to find. A lowering is stored, so it is not done again."""
+        found = self._examiner.examine(known.kernel, (), Depth.LOWERED)
+        known.found = found if found.failure else None
+        return not found.failure
 
     def _is_spare(self, known: _Known) -> bool:
         """Whether it is a config of an autotuner that has one which works."""

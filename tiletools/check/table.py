@@ -66,14 +66,20 @@ class Checker:
             return replace(moved, run=replace(moved.run, moved_for=own.need))
         return own
 
-    def dry(self, archs: Sequence[Arch], *, named: bool) -> list[Column]:
-        """The dry verdict for each arch. One that the user has `named` must have the features that the script uses."""
-        own = self._request.script.arch or environment_arch()
-        return self._each(lambda arch: self._dry(replace(self._request, arch=arch), named or arch.name == own), archs)
+    def dry(self, archs: Sequence[Arch], *, named: bool, quick: bool = False) -> list[Column]:
+        """The dry verdict for each arch. One that the user has `named` must have the features that the script uses.
 
-    def _dry(self, request: Request, named: bool) -> Column:
+        A `quick` one has NVRTC in nvcc's place, so only its failures are certain.
+        """
+        own = self._request.script.arch or environment_arch()
+        return self._each(
+            lambda arch: self._dry(replace(self._request, arch=arch), named or arch.name == own, quick), archs
+        )
+
+    def _dry(self, request: Request, named: bool, quick: bool = False) -> Column:
+        depth = Depth.QUICK if quick and self._depth is Depth.FULL else self._depth
         request = replace(request, allow_writes=not self._launches and self._take_the_writes(), write_test_report=False)
-        verdict = DryVerdict(request, self._examiner, self._depth, named=named, every_figure=self._every_figure)
+        verdict = DryVerdict(request, self._examiner, depth, named=named, every_figure=self._every_figure)
         return verdict.column()
 
     def _take_the_writes(self) -> bool:

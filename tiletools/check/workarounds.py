@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -53,13 +54,14 @@ def find_workarounds(
     *,
     skipping: bool = True,
     steady: bool = True,
+    confirm: bool = True,
     limits: Limits | None = None,
     workers: Runner | None = None,
 ) -> tuple[Workaround, ...]:
     """The workarounds for a failure of this request, each confirmed on the whole script through nvcc.
 
     A failure of the frontend has none, nor has a missing feature or a finding that is the author's.
-    Without `skipping`, only pass configs are tried.
+    Without `skipping`, only pass configs are tried. Without `confirm`, they are left to `confirmed_workarounds`.
     Raises `ToolError` for a failure that does not repeat, which any switch would seem to avoid; on a GPU, only if it is
     to be `steady`.
     """
@@ -67,14 +69,47 @@ def find_workarounds(
         return ()
     if failure.blame == "author" or failure.pass_name == "frontend":
         return ()
-    runner = workers or shared_workers()
+    runner, request = workers or shared_workers(), _for_trials(request)
     runner.prepare(prepare_quick_builds)
-    request = replace(request, locate=False, allow_writes=False, write_test_report=False, strict=False)
-    if failure.blame:
-        return _when_simulated(request, failure, limits, runner)
-    if failure.stage is Stage.RUN and failure.name not in (LIMIT_EXCEEDED, LAUNCH_REFUSED):
+    if _is_only_seen_on_a_gpu(failure):
         return _when_running(request, failure, limits, runner, skipping, steady)
-    return _when_compiling(replace(request, mode=Mode.DRY), failure, limits or Limits(), runner)
+    if failure.blame:
+        promising = _when_simulated(request, failure, limits, runner)
+    else:
+        promising = _when_compiling(replace(request, mode=Mode.DRY), failure, limits or Limits(), runner)
+    found = tuple(Workaround(dict(each)) for each in promising)
+    return confirmed_workarounds(request, failure, found, limits, runner) if confirm else found
+
+
+def confirmed_workarounds(
+    request: Request,
+    failure: Failure,
+    promising: Sequence[Workaround],
+    limits: Limits | None = None,
+    workers: Runner | None = None,
+) -> tuple[Workaround, ...]:
+    """Those with which the whole script compiles, or simulates clean. What was found on a GPU is confirmed already."""
+    runner, request = workers or shared_workers(), replace(_for_trials(request), mode=Mode.DRY, configs=1)
+
+    def holds(each: Workaround) -> bool:
+        changed = replace(request, pass_configs={**request.pass_configs, **each.pass_configs})
+        if failure.blame:
+            return not _simulated_failure(changed, failure, limits, runner, is_hasty=False)
+        visit, setup = judging_hooks(Depth.FULL)
+        run = run_script(changed, visit, setup=setup, limits=limits, workers=runner)
+        return not run.failure and any(e.kernel.name == failure.kernel and not e.failure for e in run.kernels)
+
+    if _is_only_seen_on_a_gpu(failure):
+        return tuple(promising)
+    return tuple(itertools.compress(promising, in_parallel(holds, promising, runner.slots())))
+
+
+def _for_trials(request: Request) -> Request:
+    return replace(request, locate=False, allow_writes=False, write_test_report=False, strict=False)
+
+
+def _is_only_seen_on_a_gpu(failure: Failure) -> bool:
+    return not failure.blame and failure.stage is Stage.RUN and failure.name not in (LIMIT_EXCEEDED, LAUNCH_REFUSED)
 
 
 def other_switches(workarounds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -82,7 +117,7 @@ def other_switches(workarounds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in switches_for({}) if not any(key in each for each in workarounds)}
 
 
-def _when_compiling(request: Request, failure: Failure, limits: Limits, runner: Runner) -> tuple[Workaround, ...]:
+def _when_compiling(request: Request, failure: Failure, limits: Limits, runner: Runner) -> list[list[Switch]]:
     assert failure.kernel_index is not None
     configs = request.configs and max(request.configs, failure.kernel_index + 1)
     run: Run[None] = run_script(replace(request, configs=configs), limits=limits, workers=runner)
@@ -108,18 +143,10 @@ def _when_compiling(request: Request, failure: Failure, limits: Limits, runner: 
             failure.same_as(found) or found.stage is failure.stage is Stage.NVCC or (slow and found.type == "timeout")
         )
 
-    def confirmed(switches: Sequence[Switch]) -> bool:
-        changed = replace(request, pass_configs={**request.pass_configs, **dict(switches)}, configs=1)
-        visit, setup = judging_hooks(Depth.FULL)
-        run = run_script(changed, visit, setup=setup, limits=limits, workers=runner)
-        compiled = any(each.kernel.name == kernel.name and not each.failure for each in run.kernels)
-        return compiled and run.failure is None
-
     promising = promising_sets(switches_for(kernel.pass_configs), probe, unchanged, runner.slots())
     if promising and not slow and not all(map(unchanged, in_parallel(probe, [()] * _CONTROLS, runner.slots()))):
         raise ToolError(_NO_REPEAT)
-    verdicts = in_parallel(confirmed, promising, runner.slots())
-    return tuple(Workaround(dict(each)) for each, works in zip(promising, verdicts, strict=True) if works)
+    return promising
 
 
 def promising_sets(
@@ -155,27 +182,28 @@ def _probe(kernel: Kernel, failure: Failure) -> None:
             check_cuda(cuda, kernel.arch, kernel.pass_configs, "frontend")
 
 
-def _when_simulated(
-    request: Request, failure: Failure, limits: Limits | None, runner: Runner
-) -> tuple[Workaround, ...]:
-    """The simulator must get as far with a switch as without, and find nothing."""
+def _when_simulated(request: Request, failure: Failure, limits: Limits | None, runner: Runner) -> list[list[Switch]]:
     request = replace(request, mode=Mode.DRY, configs=1, movable=False)
     dry: Run[None] = run_script(request, limits=limits, workers=runner)
     own = next((each.kernel.pass_configs for each in dry.kernels if each.kernel.name == failure.kernel), {})
 
-    def probe(switches: Sequence[Switch], *, is_hasty: bool = True) -> Failure | None:
+    def probe(switches: Sequence[Switch]) -> Failure | None:
         changed = replace(request, pass_configs={**request.pass_configs, **dict(switches)})
-        changed = replace(changed, simulating=replace(request.simulating, is_hasty=is_hasty))
-        if is_hasty and not request.kernel:
-            changed = replace(changed, kernel=failure.kernel)  # the others then run at the source level alone
-        visit, setup = (None, None) if is_hasty else judging_hooks(Depth.QUICK)
-        done = run_simulated(changed, visit, setup=setup, limits=limits, workers=runner)
-        judged = [each for each in done.simulation.launches if each.kernel == failure.kernel and each.level == "ptx"]
-        return done.failure or (None if judged and all(each.sampled or not each.gap for each in judged) else failure)
+        changed = replace(changed, kernel=request.kernel or failure.kernel)  # the others run at the source level alone
+        return _simulated_failure(changed, failure, limits, runner, is_hasty=True)
 
-    promising = promising_sets(switches_for(own), probe, failure.same_as, runner.slots())
-    verdicts = in_parallel(lambda each: probe(each, is_hasty=False), promising, runner.slots())
-    return tuple(Workaround(dict(each)) for each, found in zip(promising, verdicts, strict=True) if not found)
+    return promising_sets(switches_for(own), probe, failure.same_as, runner.slots())
+
+
+def _simulated_failure(
+    request: Request, failure: Failure, limits: Limits | None, runner: Runner, *, is_hasty: bool
+) -> Failure | None:
+    """The simulator must get as far with a switch as without, and find nothing."""
+    request = replace(request, movable=False, simulating=replace(request.simulating, is_hasty=is_hasty))
+    visit, setup = (None, None) if is_hasty else judging_hooks(Depth.QUICK)
+    done = run_simulated(request, visit, setup=setup, limits=limits, workers=runner)
+    judged = [each for each in done.simulation.launches if each.kernel == failure.kernel and each.level == "ptx"]
+    return done.failure or (None if judged and all(each.sampled or not each.gap for each in judged) else failure)
 
 
 def _when_running(

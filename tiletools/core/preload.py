@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import NoReturn
 
@@ -20,7 +21,7 @@ from tiletools.core.workers.lessons import is_lasting
 
 def main() -> NoReturn:
     """Serve workers that can run a script."""
-    daemon.serve(_load, _rehearse)
+    daemon.serve(_load, [functools.partial(_rehearse, arch) for arch in ("sm_90a", "sm_80")])
 
 
 def _load() -> None:
@@ -48,16 +49,17 @@ def _draw_seeds() -> None:
     torch.default_generator.seed()
 
 
-def _rehearse() -> None:
-    """The first GEMM of a process loads more of TileLang, and fills its caches."""
+def _rehearse(arch: str) -> None:
+    """The first GEMM and the first reduction of a process load more of TileLang, and fill its caches."""
     T = ties.language.resolve()
 
     def sample() -> None:
         with T.Kernel(1):
-            tile, total = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            tile, total = T.alloc_shared((64, 16), "float16"), T.alloc_fragment((64, 64), "float32")
             T.clear(tile)
-            T.gemm(tile, tile, total, clear_accum=True)
+            T.gemm(tile, tile, total, transpose_B=True, clear_accum=True)
+            T.reduce_sum(total, T.alloc_fragment((64,), "float32"))
 
-    kernel = Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"})
+    kernel = Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": arch})
     lower(kernel, host=True)
     require_features(kernel)

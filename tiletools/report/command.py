@@ -17,6 +17,7 @@ from tiletools.core.errors import UsageError
 from tiletools.core.files import check_output, writable_folder
 from tiletools.core.model.finding import Simulating
 from tiletools.core.model.position import shown_path
+from tiletools.report.parts import PARTS, REPRODUCER
 from tiletools.simulate import add_budget
 
 
@@ -39,13 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _work(args: argparse.Namespace) -> Result:
     request = request_from(args, simulating=Simulating(args.budget or None))
-    from tiletools.autodd import Options
     from tiletools.check import show_output, warnings_of
-    from tiletools.core.workers.runner import available_cores
-    from tiletools.report.folder import PARTS, REPRODUCER, Folder
-    from tiletools.report.investigation import Investigation
-    from tiletools.report.verdict import whose_fault
-    from tiletools.report.verdict_printer import VerdictPrinter
+    from tiletools.core.workers.runner import available_cores, job_threads
+    from tiletools.report.inquest import Inquest
 
     path = request.script.path
     if args.output and args.output.is_file():
@@ -53,19 +50,20 @@ def _work(args: argparse.Namespace) -> Result:
     for name in PARTS if args.output else ():
         check_output(args.output / name, path)
     folder = args.output or _new_folder(writable_folder(Path.cwd(), path.parent), f"{path.stem}-report")
-    options = Options(err_msg=args.err_msg, jobs=args.jobs or available_cores(), timeout=args.lower_timeout)
-    printer = VerdictPrinter(stderr=args.json)
     try:
-        with terminal.progress(f"running {shown_path(path)}") as update:
-            findings = Investigation(
-                request,
-                Folder(folder),
-                options,
-                update,
-                printer.announce,
-                launch=not args.no_run,
-                releases=args.releases,
-            ).run()
+        with terminal.progress(f"running {shown_path(path)}") as update, job_threads(1) as pool:
+            inquest = Inquest(request, args.lower_timeout, update, launch=not args.no_run)
+            dry = pool.submit(inquest.own)  # the script runs while the rest is imported
+            from tiletools.autodd import Options
+            from tiletools.report.folder import Folder
+            from tiletools.report.investigation import Investigation
+            from tiletools.report.verdict import whose_fault
+            from tiletools.report.verdict_printer import VerdictPrinter
+
+            options = Options(err_msg=args.err_msg, jobs=args.jobs or available_cores(), timeout=args.lower_timeout)
+            printer = VerdictPrinter(stderr=args.json)
+            investigation = Investigation(inquest, Folder(folder), options, printer.announce, releases=args.releases)
+            findings = investigation.run(dry.result())
     finally:
         if not args.output:
             with contextlib.suppress(OSError):  # unless something was written

@@ -22,18 +22,10 @@ from tiletools.core.workers.runner import Limits
 from tiletools.layout import draw_conflict
 from tiletools.report.dossier import Dossier
 from tiletools.report.markdown import bug_report
+from tiletools.report.parts import FIX, PARTS, PICTURE, REPORT, REPRODUCER, TEST, TRACE
 from tiletools.report.regression import regression_test
 from tiletools.simulate import run_simulated
 from tiletools.trace import shareable_page
-
-FIX, REPORT, REPRODUCER, TEST, TRACE, PICTURE = PARTS = (
-    "fix.patch",
-    "report.md",
-    "reproducer.py",
-    "test_reproducer.py",
-    "trace.html",
-    "layout.png",
-)
 
 
 class Folder:

@@ -11,58 +11,52 @@ from typing import Any
 
 from tiletools import bisect
 from tiletools.autodd import Behaviour, NothingToReduce, Options, Reducer, Reduction
-from tiletools.check import Checker, Column, Depth, Workaround, find_workarounds
+from tiletools.check import Column, Workaround, confirmed_workarounds, find_workarounds
 from tiletools.core.console import terminal
-from tiletools.core.cuda.installation import cuda_home
 from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Stage
-from tiletools.core.model.request import Mode, Request, Run
-from tiletools.core.workers.runner import Limits, job_threads, shared_workers
+from tiletools.core.model.request import Mode, Run
+from tiletools.core.workers.runner import Limits, job_threads
 from tiletools.fixes import CheckedFix, find_fixes
 from tiletools.report.dossier import Dossier
-from tiletools.report.folder import REPRODUCER, Folder
+from tiletools.report.folder import Folder
 from tiletools.report.inquest import Inquest
+from tiletools.report.parts import REPRODUCER
 
 
 class Investigation:
-    """Makes the report for one request. `options.timeout` is the CPU time that a kernel may take to lower.
+    """Makes the report for an inquest's request. `options.timeout` is the CPU time that a kernel may take to lower.
 
-    `tell` hears what is being done, and `announce` gets the findings as soon as they have a failure, and whenever
-    more is known. Without `launch`, kernels are only compiled. With `releases`, other releases of TileLang are tried.
+    `announce` gets the findings as soon as they have a failure, and whenever more is known. With `releases`, other
+    releases of TileLang are tried.
     """
 
     def __init__(
         self,
-        request: Request,
+        inquest: Inquest,
         folder: Folder,
         options: Options,
-        tell: Callable[[str], None],
         announce: Callable[[Dossier], None],
         *,
-        launch: bool = True,
         releases: bool = False,
     ) -> None:
-        self._request, self._folder, self._options = request, folder, options
-        self._tell, self._announce, self._launches = tell, announce, launch
-        self._tries_releases = releases
+        self._inquest, self._request, self._folder, self._options = inquest, inquest.request, folder, options
+        self._tell, self._announce, self._tries_releases = inquest.tell, announce, releases
         self._limits = Limits(lowering=options.timeout)
-        depth = Depth.FULL if cuda_home() else Depth.SOURCE
         self._findings: Dossier | None = None
-        self._checker = Checker(
-            request, shared_workers(), options.timeout, self._progress, launch=launch, depth=depth, every_figure=False
-        )
-        self._inquest = Inquest(request, self._checker, announce, folder.gaps)
-        self._beside: dict[str, Future[Any]] = {}  # by the fields of the `Dossier`
+        self._presumed: dict[str, Future[Any]] = {}  # by the fields of the `Dossier`; enough for the reduction
+        self._beside: dict[str, Future[Any]] = {}  # the same, confirmed
 
-    def run(self) -> Dossier:
-        """Find out all that can be found. After Ctrl-C, what is known so far is written.
+    def run(self, dry: Column) -> Dossier:
+        """Find out all that can be found from the script's own verdict. After Ctrl-C, what is known is written.
 
         Nothing is written if nothing fails. A finding that is the author's gets only its fix.
         """
-        dry, err_msg = self._inquest.own(), self._options.err_msg
+        err_msg = self._options.err_msg
         if not dry.cells:
             dry.run.require_kernels()
-        findings = Dossier(dry, dry.failure) if dry.failure else self._inquest.executed(dry)
+        findings = Dossier(dry, dry.failure) if dry.failure else self._inquest.executed(dry, self._announce)
+        self._folder.gaps.update(self._inquest.gaps)
         own, failure = findings.own, findings.failure
         if failure and not dry.failure:
             self._announce(findings)
@@ -74,12 +68,8 @@ class Investigation:
         else:
             findings = self._with_history(findings)
         if not findings.interrupted:
-            self._checker.write_test_report([findings.own] if self._request.arch else findings.columns)
+            self._inquest.checker.write_test_report([findings.own] if self._request.arch else findings.columns)
         return replace(findings, gaps=self._folder.gaps, files=self._folder.files)
-
-    def _progress(self, text: str) -> None:
-        if self._findings is None:  # later, the reduction has more to tell
-            self._tell(text)
 
     def _with_history(self, findings: Dossier) -> Dossier:
         if not self._tries_releases or findings.interrupted:
@@ -139,10 +129,11 @@ class Investigation:
                 if not self._reduce(reducer):
                     return findings
                 self._start_beside(pool)
+                self._confirm_beside(pool)
                 known = self._gather(reducer)
                 if best := known.reduction:
                     terminal.note(f"The reproducer is in {best.output} ({best.tokens_after} tokens).")
-                if self._launches and "workarounds" in self._beside and known.own.failure == known.failure:
+                if self._inquest.launches and "workarounds" in self._beside and known.own.failure == known.failure:
                     self._beside["fixes"] = pool.submit(self._mend_beside, known)
                 assert self._findings
                 self._findings = self._folder.illustrate(self._findings, self._limits, self._tell)
@@ -174,7 +165,7 @@ class Investigation:
 
     def _know(self, findings: Dossier, pool: Executor) -> None:
         """Take this for the verdict."""
-        self._findings = findings
+        self._findings, self._inquest.tell = findings, lambda _: None  # the reduction has more to tell
         self._announce(findings)
         if findings.run.request.mode is not Mode.REAL:  # on a GPU they would disturb the reduction
             self._start_beside(pool)
@@ -194,24 +185,38 @@ class Investigation:
         known = self._findings
         assert known
         assert known.failure
-        if "others" not in self._beside:
-            self._beside["others"] = pool.submit(
+        if not self._presumed:
+            self._presumed["others"] = pool.submit(
                 lambda: self._inquest.others_compiled(known.own) if known.others is None else known.others
             )
             if known.failure.stage is not Stage.SCRIPT:
-                self._beside["workarounds"] = pool.submit(
-                    find_workarounds, known.run.request, known.failure, limits=self._limits
+                self._presumed["workarounds"] = pool.submit(
+                    find_workarounds, known.run.request, known.failure, confirm=False, limits=self._limits
                 )
+
+    def _confirm_beside(self, pool: Executor) -> None:
+        """This takes nvcc or a whole simulation, for which the reproducer need not wait."""
+        known, presumed = self._findings, self._presumed
+        assert known
+        request, failure = known.run.request, known.failure
+        assert failure
+        self._beside["others"] = pool.submit(
+            lambda: self._inquest.confirmed(presumed["others"].result()) if known.others is None else known.others
+        )
+        if "workarounds" in presumed:
+            self._beside["workarounds"] = pool.submit(
+                lambda: confirmed_workarounds(request, failure, presumed["workarounds"].result(), self._limits)
+            )
 
     def _behaviour(self, pool: Executor) -> Behaviour:
         self._start_beside(pool)
-        for part, future in self._beside.items():
+        parts = {}
+        for part, future in self._presumed.items():
             self._tell(f"looking for {'the other archs' if part == 'others' else part}")
             with contextlib.suppress(ToolError):  # it is noted when the report is put together
-                future.result()
-        known = self._gather(None)
-        archs = {each.arch: each.failure for each in known.others or () if not each.need}
-        return Behaviour(archs, [each.pass_configs for each in known.workarounds or () if not each.skipped_pass])
+                parts[part] = future.result()
+        archs = {each.arch: each.failure for each in parts.get("others", ()) if not each.need}
+        return Behaviour(archs, [each.pass_configs for each in parts.get("workarounds", ()) if not each.skipped_pass])
 
     def _gather(self, reducer: Reducer | None) -> Dossier:
         """Add to the findings what has been finished."""

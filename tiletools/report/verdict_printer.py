@@ -13,7 +13,7 @@ from tiletools.core.model.position import shown_path
 from tiletools.fixes import CheckedFix
 from tiletools.report.advice import advice_for
 from tiletools.report.dossier import Dossier
-from tiletools.report.folder import FIX
+from tiletools.report.parts import FIX
 from tiletools.report.verdict import arch_lines, caught_lines, good_news, release_lines, whose_fault, workaround_lines
 from tiletools.simulate import show_finding
 

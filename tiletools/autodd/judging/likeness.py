@@ -179,12 +179,13 @@ class Likeness:
             deeper = deepened.get(trait, trait)
             return None if self.has(text, args, deeper) else deeper if self.has(text, args, trait) else trait
 
-        lacked = list(filter(None, self._pool.map(lacking, traits)))
-        if rest in lacked and not _alike(
-            self._failure, self._failure_of(self._original, rest.arch, rest.pass_configs, rest.depth)
-        ):
-            lacked.remove(rest)  # the script yields to those switches too
-        return lacked
+        def is_the_scripts(trait: Trait) -> bool:
+            """What it does with switches was only presumed."""
+            return not (self._switchable and trait.pass_configs) or _alike(
+                trait.failure, self._failure_of(self._original, trait.arch, trait.pass_configs, trait.depth)
+            )
+
+        return [each for each in self._pool.map(lacking, traits) if each and is_the_scripts(each)]
 
     def has(self, text: str, args: Sequence[str], trait: Trait) -> bool:
         """Whether a program has one trait."""

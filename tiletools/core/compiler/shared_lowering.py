@@ -27,6 +27,7 @@ T = TypeVar("T")
 _WITH_OUTPUT = ("dump", "visual", "profile", "print", "debug")  # in the names of settings that make passes show things
 
 doubts: list[str] = []  # why TileLang may lower otherwise in this process than in another
+runs_no_script = False  # set in a worker that only gets a kernel, where nothing can have patched TileLang
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,11 @@ def _is_reusable(kernel: Kernel) -> bool:
     settings = [*kernel.pass_configs, *(name for name in os.environ if name.startswith("TILELANG_PASS_PROFILE"))]
     shows = any(word in str(name).lower() for name in settings for word in _WITH_OUTPUT)
     is_usual = kernel.is_cuda and kernel.backend == "tvm_ffi" and not kernel.group
-    return bool(folders()) and is_usual and not (shows or doubts or script_edits_cuda() or _is_patched())
+    return (
+        bool(folders())
+        and is_usual
+        and not (shows or doubts or script_edits_cuda() or (not runs_no_script and _is_patched()))
+    )
 
 
 def _is_patched() -> bool:

@@ -12,7 +12,7 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,11 +30,13 @@ fresh_starts: list[Callable[[], object]] = []  # done in each command's branch
 
 
 class Daemon:
-    """`rehearse` fills caches, and is called when there is time."""
+    """The `rehearsals` fill caches, and are called when there is time."""
 
-    def __init__(self, door: int, berth: Berth, idle_seconds: float, rehearse: Callable[[], object]) -> None:
+    def __init__(
+        self, door: int, berth: Berth, idle_seconds: float, rehearsals: Sequence[Callable[[], object]]
+    ) -> None:
         self._door, self._berth, self._idle_seconds = socket.socket(fileno=door), berth, idle_seconds
-        self._rehearse, self._lessons = rehearse, [rehearse]
+        self._rehearsals, self._lessons = rehearsals, list(rehearsals)
         self._commands: set[int] = set()
         self._helper, self._has_chores = 0, False
         self._used, self._is_leaving = time.time(), False
@@ -115,7 +117,7 @@ class Daemon:
     def _use_spare_time(self) -> None:
         """One short step, since a command may come."""
         if new := lessons.new_lessons():  # an import empties some of Python's caches
-            self._lessons = [*(each for each in self._lessons if each is not self._rehearse), *new, self._rehearse]
+            self._lessons = [*(each for each in self._lessons if each not in self._rehearsals), *new, *self._rehearsals]
         if self._lessons:
             with contextlib.suppress(Exception), self._footing.reading():  # a branch then does it for itself
                 self._lessons.pop(0)()
@@ -148,8 +150,8 @@ class Daemon:
         os._exit(0)
 
 
-def serve(load: Callable[[], None], rehearse: Callable[[], object] = lambda: None) -> NoReturn:
+def serve(load: Callable[[], None], rehearsals: Sequence[Callable[[], object]] = ()) -> NoReturn:
     """The program of a fork server, lasting or not, as its arguments say. `load` imports what workers need."""
     if len(sys.argv) > 3:
-        Daemon(int(sys.argv[1]), Berth(Path(sys.argv[2])), float(sys.argv[3]), rehearse).serve(load)
+        Daemon(int(sys.argv[1]), Berth(Path(sys.argv[2])), float(sys.argv[3]), rehearsals).serve(load)
     ForkServer(int(sys.argv[1]), int(sys.argv[2])).serve(load)
