@@ -1,7 +1,5 @@
 """`python -m tiletools`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main())
+start()

@@ -8,6 +8,7 @@ import importlib
 import json
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 COMMANDS = {
     "report": "whose fault a failure is and what to change: line, pass, archs, fixes, reproducer",
@@ -24,11 +25,15 @@ COMMANDS = {
 }
 
 
+def start(*command: str) -> NoReturn:
+    """The program. Collecting garbage while it imports, and as it ends, would take a tenth of a short command."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    sys.exit(main([*command, *sys.argv[1:]]))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `tiletools COMMAND ...`, and return its exit status."""
-    if argv is None:  # the process is ours; collecting while it imports and as it ends takes a tenth of a short command
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
     name, *rest = (sys.argv[1:] if argv is None else argv) or [""]
     if name.replace("_", "-") in COMMANDS:
         if sys.platform == "win32":

@@ -30,6 +30,7 @@ def test_a_name_that_has_moved_then_with_no_index_and_then_the_cache_is_emptied(
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     offline = tiletools("bisect", CASES / "pick_target.py", "--good", "0.1.10")
     assert (offline.returncode, "there are 0.1.11, 0.1.12, 0.1.16" in offline.stderr) == (2, True)
+    assert "the package index cannot be reached" in offline.stderr
     assert (tiletools("bisect", "--clean").returncode, cache.exists()) == (0, False)
 
 

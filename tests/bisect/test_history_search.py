@@ -2,7 +2,7 @@
 
 import pytest
 
-from tiletools.bisect.history import Attempt
+from tiletools.bisect.history import Attempt, History
 from tiletools.bisect.history_search import ReleaseSearch
 from tiletools.core.model.failure import Failure, Stage
 
@@ -40,3 +40,21 @@ def test_the_ends_of_a_failure(history, start, found, jobs):
 
 def test_it_halves():
     assert followed("+" * 21 + "x" * 43, 63, 1) == ((20, 21, 63, None), 7)
+
+
+@pytest.mark.parametrize(
+    ("history", "ends", "said"),
+    [
+        ("+~+", {}, ["no failure on 0, 2, for sm_80", "it is not known whether it works on 1"]),
+        ("??x", {"first_bad": "2"}, ["no other release could be tried, so nothing was compared"]),
+        (
+            "oxx",
+            {"first_bad": "1"},
+            ["no release that was tried works; the oldest with this failure is 1", "it fails in another way on 0"],
+        ),
+    ],
+)
+def test_the_conclusions_say_no_more_than_was_seen(history, ends, said):
+    attempts = {str(at): ATTEMPTS[each] for at, each in enumerate(history)}
+    failure = ATTEMPTS["x"].failure if "x" in history else None
+    assert list(History(attempts, "2", "sm_80", failure, **ends).conclusions()) == said

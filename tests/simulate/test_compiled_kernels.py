@@ -168,3 +168,22 @@ def test_the_answer_is_the_same_on_any_number_of_cores(simulate, write, racing, 
     assert one["verdict"] == verdict
     assert one.pop("stderr").split()[-1] == three.pop("stderr").split()[-1]
     assert one == three
+
+
+def test_values_that_atomics_may_have_reordered_are_left_to_the_scripts_check(simulate, write):
+    script = write("""
+        import torch, tilelang, tilelang.language as T
+        from tilelang.engine.callback import register_cuda_postproc_callback
+
+        register_cuda_postproc_callback(lambda code, target: code.replace("12345", "1"))
+
+        @T.prim_func
+        def tickets(Next: T.Tensor((1,), "int32"), Own: T.Tensor((32,), "int32")):
+            with T.Kernel(1, threads=32):
+                Own[T.get_thread_binding()] = T.atomic_add(Next[0], 12345, return_prev=True)
+
+        tilelang.compile(tickets, out_idx=[1])(counter := torch.zeros(1, dtype=torch.int32, device="cuda"))
+        assert counter.item() == 32 * 12345
+    """)
+    [finding] = simulate(script)["findings"]
+    assert finding["message"].endswith("order of its atomics, so a fault of the compiler is not ruled out")

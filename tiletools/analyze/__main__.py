@@ -1,7 +1,5 @@
 """`python -m tiletools.analyze`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["analyze", *sys.argv[1:]]))
+start("analyze")

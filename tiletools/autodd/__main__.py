@@ -1,7 +1,5 @@
 """`python -m tiletools.autodd`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["autodd", *sys.argv[1:]]))
+start("autodd")

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tiletools.bisect.history_search import find_history as find_history
     from tiletools.bisect.moved_names import MovedName as MovedName
     from tiletools.bisect.moved_names import find_moved_names as find_moved_names
+    from tiletools.bisect.moved_names import is_about_a_name as is_about_a_name
 
 __all__: list[str] = []  # these serve `report`, and may change
 
@@ -20,6 +21,6 @@ __getattr__ = lazy_exports(
         "History": "history",
         "find_history": "history_search",
         "MovedName": "moved_names",
-        "find_moved_names": "moved_names",
+        **dict.fromkeys(("find_moved_names", "is_about_a_name"), "moved_names"),
     },
 )

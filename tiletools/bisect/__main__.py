@@ -1,7 +1,5 @@
 """`python -m tiletools.bisect`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["bisect", *sys.argv[1:]]))
+start("bisect")

@@ -65,6 +65,9 @@ def _judged(request: Request, lowering: float, any_arch: bool) -> Attempt:
 
     if not (column := checker.own()).cells:
         column.run.require_kernels()
+    if column.failure and column.failure.name == "SystemExit" and "usage:" in column.run.output:
+        said = column.run.output.strip().rpartition("\n")[2]
+        raise ToolError(f"the script refuses its arguments, which follow `--`: {said}")
     column = simulated(column)
     if any_arch and not (column.failure or names_an_arch(request)):
         others = map(simulated, checker.dry([each for each in DEFAULT_ARCHS if each != column.arch], named=False))

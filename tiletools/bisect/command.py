@@ -62,6 +62,8 @@ def _work(args: argparse.Namespace) -> Result:
 def _show(history: History) -> None:
     say = functools.partial(terminal.say, stderr=False)
     if history.failure:
+        release = next(name for name, each in history.attempts.items() if each.failure is history.failure)
+        say(f"With TileLang {release}:", "bold")
         terminal.show_failure(history.failure, stderr=False)
         say("")
     names = {name: name + " (installed)" * (name == history.installed) for name in history.attempts}

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tiletools.bisect.moved_names import MovedName
+from tiletools.bisect.moved_names import MovedName, is_about_a_name
 from tiletools.core.model.failure import Failure
+from tiletools.core.model.finding import PRESUMED
 
 Standing = Literal["fails", "ok", "other", "skipped"]
 
@@ -60,21 +61,37 @@ class History:
     def conclusions(self) -> Iterator[str]:
         """Each in a few words."""
         names = list(self.attempts)
-        tried = [name for name, each in self.attempts.items() if not each.is_skipped]
-        if self.last_good and self.first_bad:
+        having = {
+            standing: [name for name, each in self.attempts.items() if each.standing(self.failure) == standing]
+            for standing in ("fails", "ok", "other")
+        }
+        lacks_a_name = self.failure is not None and is_about_a_name(self.failure)
+        if sum(map(len, having.values())) == 1:
+            yield "no other release could be tried, so nothing was compared"
+        elif self.last_good and self.first_bad:
             if names.index(self.first_bad) - names.index(self.last_good) == 1:
                 yield f"a regression since {self.first_bad}: it works on {self.last_good}"
             else:
                 yield f"a regression after {self.last_good}: it fails since {self.first_bad}; those between cannot tell"
+            if lacks_a_name and not self.moved:
+                yield f"that name is nowhere in the later releases: do without it, or pin tilelang=={self.last_good}"
         elif self.first_bad and not self.mended_in:
             yield f"no release that was tried works; the oldest with this failure is {self.first_bad}"
+            if failing := [each for each in having["other"] if self.attempts[each].failure]:
+                yield f"it fails in another way on {', '.join(failing)}"
+            if lacks_a_name or (
+                self.failure and self.failure.blame == "author" and PRESUMED not in self.failure.message
+            ):
+                yield "so the mistake is probably the script's; `tiletools report` says more"
         if self.mended_in and self.last_bad:
             is_ahead = self.installed in names and names.index(self.installed) < names.index(self.mended_in)
             is_exact = names.index(self.mended_in) - names.index(self.last_bad) == 1
             where = f"in {self.mended_in}" if is_exact else f"after {self.last_bad}, in {self.mended_in} at the latest"
-            yield f"mended {where}{': upgrade' * is_ahead}"
-        if not self.failure:
-            yield f"no failure on {', '.join(tried)}, for {self.arch}"
+            yield f"{'that name is new' if lacks_a_name else 'mended'} {where}{': upgrade' * is_ahead}"
+        if not self.failure and having["ok"]:
+            yield f"no failure on {', '.join(having['ok'])}, for {self.arch}"
+        if not self.failure and having["other"]:
+            yield f"it is not known whether it works on {', '.join(having['other'])}"
 
     def as_json(self) -> dict[str, object]:
         """The keys of `--json`."""

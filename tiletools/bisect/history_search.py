@@ -93,7 +93,7 @@ def find_history(
     """`tell` hears what is being done, and `say` what is downloaded. `known` is the installed release's verdict."""
     tell("listing the releases")
     editions, is_online = known_editions()
-    ends = {text: edition_for(text, editions) for text in filter(None, (good, bad))}
+    ends = {text: edition_for(text, editions, is_online=is_online) for text in filter(None, (good, bad))}
     editions = sorted({*editions, *ends.values()})
     if good and bad:
         if ends[good] == ends[bad]:
@@ -118,9 +118,11 @@ def find_history(
     if first.is_skipped:
         raise ToolError(f"TileLang {editions[start].name}: {first.doubt}")
     if bad and not first.failure:
-        raise ToolError(f"the script does not fail on {bad}, which --bad names: {first.detail}")
+        raise ToolError(f"no failure was found on {bad}, which --bad names: {first.detail}")
     request = replace(request, arch=find_arch(first.arch)) if not (first.failure and first.failure.need) else request
     search.visit(range(len(editions)) if every else [editions.index(ends[good])] if good else [])
+    if good and (named := search.attempts[editions.index(ends[good])]).failure:
+        raise ToolError(f"the script fails on {good}, which --good names: {named.detail}")
     places = search.follow(start)
     attempts = {each.name: search.attempts.get(at, _NOT_NEEDED) for at, each in enumerate(editions)}
     keys = ("last_good", "first_bad", "last_bad", "mended_in")

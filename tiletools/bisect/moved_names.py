@@ -29,10 +29,19 @@ class MovedName:
         return f"{self.name} is now {self.now}"
 
 
+def _missing_name(failure: Failure) -> re.Match[str] | None:
+    return next(filter(None, (re.search(each, failure.message) for each in _MISSING)), None)
+
+
+def is_about_a_name(failure: Failure) -> bool:
+    """Whether the script asks for a name that TileLang does not have."""
+    return _missing_name(failure) is not None
+
+
 @functools.cache
 def find_moved_names(failure: Failure, folder: Path | None = None) -> tuple[MovedName, ...]:
     """For a failure under the release in a folder, or under the installed one."""
-    found = next(filter(None, (re.search(each, failure.message) for each in _MISSING)), None)
+    found = _missing_name(failure)
     package = folder / "tilelang" if folder else package_folder()
     if not (found and package):
         return ()

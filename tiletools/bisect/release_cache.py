@@ -88,7 +88,7 @@ def known_editions() -> tuple[list[Edition], bool]:
     return sorted(each for version, each in editions.items() if version.release[:3] >= OLDEST), bool(published)
 
 
-def edition_for(text: str, known: list[Edition]) -> Edition:
+def edition_for(text: str, known: list[Edition], *, is_online: bool) -> Edition:
     """What a user has named: a version, a wheel or a built checkout."""
     path = Path(text)
     try:
@@ -100,7 +100,10 @@ def edition_for(text: str, known: list[Edition]) -> Edition:
     except (InvalidVersion, InvalidWheelFilename):
         raise UsageError(f"{text} is no version, no wheel of TileLang and no checkout of it") from None
     if not (found := [each for each in known if Version(each.version.public) == version]):
-        raise UsageError(f"there is no release {text} to try; there are {', '.join(each.name for each in known)}")
+        if version.release[:3] < OLDEST:
+            raise UsageError(f"tiletools cannot run {text}: the oldest that it takes is {'.'.join(map(str, OLDEST))}")
+        why = "" if is_online else "the package index cannot be reached, so "
+        raise UsageError(f"{why}there is no release {text} to try; there are {', '.join(e.name for e in known)}")
     return found[0]
 
 

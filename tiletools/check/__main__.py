@@ -1,7 +1,5 @@
 """`python -m tiletools.check`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["check", *sys.argv[1:]]))
+start("check")

@@ -1,7 +1,5 @@
 """`python -m tiletools.compile_only`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["compile-only", *sys.argv[1:]]))
+start("compile-only")

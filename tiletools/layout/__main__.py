@@ -1,7 +1,5 @@
 """`python -m tiletools.layout`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["layout", *sys.argv[1:]]))
+start("layout")

@@ -1,7 +1,5 @@
 """`python -m tiletools.report`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["report", *sys.argv[1:]]))
+start("report")

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.core.compiler.refusals import LAUNCH_REFUSED
 from tiletools.core.model.failure import Failure, Stage
-from tiletools.core.model.finding import NO_SOURCE_LEVEL
+from tiletools.core.model.finding import PRESUMED
 from tiletools.core.model.position import Position
 from tiletools.core.model.script import source_line
 from tiletools.core.model.syntax import read_tree
@@ -56,8 +56,8 @@ _OWN_BUGS = ("KeyError", "IndexError", "AttributeError", "RecursionError", "Unbo
 
 def responsibility_for(failure: Failure) -> Responsibility:
     """The simulator knows. For the rest, the stage and the words of the message decide."""
-    if NO_SOURCE_LEVEL in failure.message:
-        return Responsibility("unclear", "Only the compiled kernel could be simulated, and not its source.")
+    if PRESUMED in failure.message:
+        return Responsibility("unclear", "The compiled kernel cannot be held against its source.")
     if failure.blame:
         return Responsibility(failure.blame)
     if failure.stage is Stage.SCRIPT:

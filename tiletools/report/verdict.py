@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from tiletools.bisect import is_about_a_name
 from tiletools.check import SLOW_PROBE_SECONDS
 from tiletools.core.model.failure import Failure, Stage
 from tiletools.core.model.position import shown_path
@@ -46,6 +47,8 @@ def good_news(findings: Dossier) -> str:
 def whose_fault(failure: Failure) -> str:
     """The sentences that a verdict leads with."""
     party, why = responsibility_for(failure)
+    if is_about_a_name(failure):
+        return "The script asks for a name that this release of TileLang does not have."
     place = "its frontend" if failure.pass_name == "frontend" else f"the pass {failure.pass_name}"
     lead = {
         "author": "This is a mistake in the script, and no bug of TileLang's.",

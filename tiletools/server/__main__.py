@@ -1,7 +1,5 @@
 """`python -m tiletools.server`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["server", *sys.argv[1:]]))
+start("server")

@@ -1,7 +1,5 @@
 """`python -m tiletools.simulate`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["simulate", *sys.argv[1:]]))
+start("simulate")

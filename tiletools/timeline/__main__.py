@@ -1,7 +1,5 @@
 """`python -m tiletools.timeline`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["timeline", *sys.argv[1:]]))
+start("timeline")

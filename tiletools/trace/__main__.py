@@ -1,7 +1,5 @@
 """`python -m tiletools.trace`."""
 
-import sys
+from tiletools.cli import start
 
-from tiletools.cli import main
-
-sys.exit(main(["trace", *sys.argv[1:]]))
+start("trace")

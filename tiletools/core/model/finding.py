@@ -12,8 +12,10 @@ from tiletools.core.model.position import Position
 
 DEFAULT_BUDGET = 10.0
 LEVELS = ("source", "ptx", "both")
-# The last line of a finding whose blame is only presumed
-NO_SOURCE_LEVEL = "the source level cannot run this kernel, so a fault of the compiler is not ruled out"
+# The last lines of findings whose blame is only presumed
+PRESUMED = "so a fault of the compiler is not ruled out"
+NO_SOURCE_LEVEL = f"the source level cannot run this kernel, {PRESUMED}"
+ANOTHER_ORDER = f"the source level gives other values, perhaps only by the order of its atomics, {PRESUMED}"
 
 
 class Fault(str, enum.Enum):

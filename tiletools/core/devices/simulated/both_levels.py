@@ -17,7 +17,7 @@ from tiletools.core.devices.simulated.ledger import Ledger, Performance
 from tiletools.core.devices.simulated.ptx_check import PtxCheck, PtxResult
 from tiletools.core.ir.effects import written_parameters
 from tiletools.core.ir.statements import launch_position
-from tiletools.core.model.finding import LaunchProgress, SimulatedLaunch
+from tiletools.core.model.finding import ANOTHER_ORDER, NO_SOURCE_LEVEL, LaunchProgress, SimulatedLaunch
 from tiletools.core.model.kernel import Kernel, Launch
 from tiletools.core.simulator.metering import Ration
 from tiletools.core.simulator.number_types import Array
@@ -143,12 +143,12 @@ class TwoLevels:
         allowance.spend(result.work)
         allowance.has_refused |= result.record.sampled and has_values
         self._ledger.ptx_findings += result.findings
-        gives_values = source.reason or asked.level == "ptx"
+        gives_values = source.reason or asked.level == "ptx" or result.may_be_another_order
         if gives_values and result.is_halted:
             done.halted = result.findings[-1]
         elif gives_values and has_values and result.outputs:
             self._adopt(result, done, is_alone=not done.is_real)
-            done.is_of_ptx_alone = bool(source.reason)
+            done.caveat = NO_SOURCE_LEVEL if source.reason else ANOTHER_ORDER * result.may_be_another_order
         unreal = self._unreal() and f"the values of {self._unreal()} are not real"
         return [
             result.record if result.record.reason or not unreal else replace(result.record, reason=unreal, sampled=True)

@@ -149,7 +149,7 @@ def _findings(ledger: Ledger, failed: Sequence[Mismatch]) -> tuple[Finding, ...]
     found += [each for each in ledger.ptx_findings if each.kernel not in own]
     miscompiled = {each.kernel for each in found if each.blame == "compiler"}
     if miscompiled:  # a check that has got those values says nothing of the author
-        failed = [each for each in failed if not (ledger.simulating.level == "ptx" or each.output.is_of_ptx_alone)]
+        failed = [each for each in failed if not (ledger.simulating.level == "ptx" or each.output.caveat)]
     return _distinct([*found, *(each.finding for each in failed)])
 
 

@@ -32,7 +32,7 @@ class Performance:
     as_written: Callable[[str], torch.Tensor | None]
     is_repeatable: bool  # it prints nothing, and follows no address
     halted: Finding | None = None
-    is_of_ptx_alone: bool = False  # the source level cannot run it
+    caveat: str = ""  # why its values are those of the PTX, if nobody has asked for those
     digest: int = 0
     contents: dict[GlobalMemory, Array] = field(default_factory=dict)  # of those that it has written
     size: int = 0  # roughly, the bytes that all this keeps alive

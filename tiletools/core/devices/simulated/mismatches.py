@@ -11,7 +11,7 @@ import torch
 from tiletools.core.devices.simulated.attribution import attributed
 from tiletools.core.devices.simulated.provenance import GARBAGE, KernelOutput, outputs_behind
 from tiletools.core.devices.torch_cuda.storage import marks
-from tiletools.core.model.finding import NO_SOURCE_LEVEL, ErrorMap, Fault, Finding
+from tiletools.core.model.finding import ErrorMap, Fault, Finding
 from tiletools.core.model.position import Position
 from tiletools.core.simulator.number_types import Array
 from tiletools.core.simulator.wrong_elements import error_map, pattern
@@ -149,5 +149,5 @@ def _storing_line(output: KernelOutput, wrong: Array | None) -> Position | None:
 
 
 def _finding(output: KernelOutput, message: str, line: Position | None, check: Position | None) -> Finding:
-    kernel, message = output.kernel, f"{message}\n{NO_SOURCE_LEVEL}" if output.is_of_ptx_alone else message
+    kernel, message = output.kernel, f"{message}\n{output.caveat}".rstrip()
     return attributed(Finding(Fault.MISMATCH, message, line or kernel.position, check), kernel)

@@ -65,7 +65,7 @@ class KernelOutput:
     lines: tuple[Array, Sequence[Position | None]] | None = None  # for each element, an index into these
     suspicions: list[Suspicion] = field(default_factory=list)
     is_quantised: bool = False  # its kernel makes integers of floats
-    is_of_ptx_alone: bool = False  # the source level cannot run its kernel
+    caveat: str = ""  # why its values are those of the PTX, if nobody has asked for those
     as_written: Callable[[], torch.Tensor | None] = lambda: None  # what the kernel's Python text gives for it
     misread_line: Callable[[], Position | None] = lambda: None  # if that is not what the frontend has made of it
 

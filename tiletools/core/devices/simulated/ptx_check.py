@@ -47,6 +47,7 @@ class PtxResult:
     work: int
     is_halted: bool = False
     outputs: dict[GlobalMemory, DeviceTensor] = field(default_factory=dict)  # if all blocks have run
+    may_be_another_order: bool = False  # they differ from the source's, as its atomics allow
 
 
 class PtxCheck:
@@ -75,9 +76,8 @@ class PtxCheck:
         )
         outputs = by_memory(run) if outcome.is_whole else {}
         record = replace(record, level="ptx", sampled=is_sampled and run.blocks_run > 0)
-        return PtxResult(
-            record, self._blamed(findings, has_values, seeks_pass), outcome.work, outcome.is_halted, outputs
-        )
+        findings, is_reordered = self._blamed(findings, has_values, seeks_pass), self._program.orders_by_hand
+        return PtxResult(record, findings, outcome.work, outcome.is_halted, outputs, bool(unclear and is_reordered))
 
     def _judged(
         self, compiled: CompiledKernel, *, compares: bool, loses_races: bool = False

@@ -144,7 +144,7 @@ class SimulatingLauncher(SkippingLauncher):
                     functools.partial(done.as_written, memory.name),
                     self._program.quantises,
                 )
-                output.is_of_ptx_alone = done.is_of_ptx_alone
+                output.caveat = done.caveat
                 output.misread_line = functools.partial(lost_assignment, self._host.python_of(self._kernel))
                 for each in output.suspicions if tensors.are_made_up(range(len(tensors.values))) else ():
                     each.standing = Standing.DORMANT if each.finding.kind is Fault.NOT_FINITE else each.standing
