@@ -132,18 +132,19 @@ class Likeness:
     def _start_the_scripts_runs(self) -> Callable[[], Behaviour]:
         """Each switch alone would take long, so they are tried all at once."""
         start, switches = self._pool.submit, other_switches([])
-        others = {
-            arch: start(self._failure_of, self._original, arch, {}, self._deeper)
-            for arch in DEFAULT_ARCHS
-            if arch != self._own
-        }
-        switched = (
-            start(self._failure_of, self._original, self._own, switches, self._deeper) if self._switchable else None
-        )
+        others = {arch: start(self._of_the_script, arch, {}) for arch in DEFAULT_ARCHS if arch != self._own}
+        switched = start(self._of_the_script, self._own, switches) if self._switchable else None
         return lambda: Behaviour(
             {arch: others[arch].result() if arch in others else self._failure for arch in DEFAULT_ARCHS},
             [switches] if switched and not switched.result() else [],
         )
+
+    def _of_the_script(self, arch: Arch | None, configs: Mapping[str, Any]) -> Failure | None:
+        """nvcc need not confirm the error that it has given once."""
+        is_nvccs = self._switchable and self._failure and self._failure.stage is Stage.NVCC and self._depth is None
+        if is_nvccs and _alike(self._failure, found := self._failure_of(self._original, arch, configs, None)):
+            return found
+        return self._failure_of(self._original, arch, configs, self._deeper)
 
     @functools.cached_property
     def _traits(self) -> list[Trait]:

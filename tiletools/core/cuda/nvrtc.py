@@ -19,7 +19,7 @@ from tiletools.core.cuda.source_map import CUDA_FILE
 
 _COMPILATION_ERROR = 6  # NVRTC_ERROR_COMPILATION
 _HEAP_BYTES = 1 << 30  # address space, of which only the part that a header needs is touched
-_MAX_HEADERS = 6  # each takes 100 to 300 MB of disk
+_MAX_HEADERS = 10  # each takes 100 to 300 MB of disk
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
 # Those that every kernel includes, and those that take long. The rest would only make more kinds of header.
 _WORTH_PRECOMPILING = re.compile(
