@@ -12,7 +12,7 @@ from tiletools.autodd.rewrites import KERNEL_STAGES, SCRIPT_STAGES, STAGES
 from tiletools.autodd.search.descent import Search
 from tiletools.autodd.search.kept_arithmetic import keep_arithmetic
 from tiletools.autodd.source.canonical import canonical
-from tiletools.core.model.finding import Fault
+from tiletools.core.model.finding import Fault, Simulation
 
 _SMALL_BUDGET = 0.5  # most faults show in the first or the last block
 _TRIED_LAUNCHES = 4
@@ -31,10 +31,19 @@ def reduce_simulated(
         if alone := each.calibrated(canonical(each.charge.sample.alone or "")):
             _reduce_kernel(search, alone)
             return None
+    if failure.type == "mismatch" and (failure.pass_name == "frontend" or _is_opaque(observed)):
+        gather(judge)
+        return keep_arithmetic(search, observed.run, "only the script's reference has the right values")
     gather(judge.with_its_check(observed.run.request.script.text))
     search.run(SCRIPT_STAGES)
     search.run(STAGES)
     return None
+
+
+def _is_opaque(observed: Observed) -> bool:
+    """Whether the source level cannot run some kernel."""
+    launches = (observed.run.ending.simulation or Simulation()).launches
+    return any(each.level == "source" and each.reason and not each.sampled for each in launches)
 
 
 def _kernel_judges(observed: Observed, message: str | None) -> Iterator[SimulatedJudge]:

@@ -142,6 +142,8 @@ def _like(shape: tuple[int, ...], dtype: torch.dtype, spread: Spread | None, rec
     if 0 < len(values) <= _LONGEST_LIST:
         return f"torch.tensor({values}@){view}{from_integer}"
     ordered = ".sort().values" * bool(values and values == sorted(values))
+    if spread.skips_zero:
+        return f"torch.randint({int(spread.low)}, {int(spread.high)}, {shape}@).bitwise_or(1){ordered}{from_integer}"
     return f"torch.randint({int(spread.low)}, {int(spread.high) + 1}, {shape}@){ordered}{from_integer}"
 
 

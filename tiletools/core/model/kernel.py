@@ -152,16 +152,17 @@ class Argument:
 
 @dataclass(frozen=True)
 class Spread:
-    """The values of a tensor, in four numbers."""
+    """The values of a tensor, in a few numbers."""
 
     low: float
     high: float
     mean: float
     deviation: float
+    skips_zero: bool = False  # it has none, as a divisor must not
 
     def is_like(self, other: Spread) -> bool:
         """Whether both may be of one tensor, but for the order of a sum."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        pairs = [(getattr(self, each), getattr(other, each)) for each in ("low", "high", "mean", "deviation")]
         return all(math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-6 * self.deviation) for a, b in pairs)
 
 

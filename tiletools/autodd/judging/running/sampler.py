@@ -115,7 +115,10 @@ def _spread(tensor: torch.Tensor) -> Spread | None:
     try:
         with Unobserved():
             values = tensor.detach().flatten()[:_SAMPLED_ELEMENTS].double().nan_to_num(0, 0, 0)
-            return Spread(*torch.stack([values.min(), values.max(), values.mean(), values.std(correction=0)]).tolist())
+            low, high, mean, deviation = map(
+                float, (values.min(), values.max(), values.mean(), values.std(correction=0))
+            )
+            return Spread(low, high, mean, deviation, skips_zero=low < 0 < high and bool(values.all()))
     except RuntimeError:
         return None
 

@@ -60,8 +60,13 @@ class ScriptJudge:
         return replace(self, needs_its_check=bool(is_compilers and self._fails_by_itself(text)))
 
     def _fails_by_itself(self, text: str) -> bool:
-        request = replace(self._request(text), simulating=replace(self.request.simulating, level="ptx"))
-        return self._run(request, None).ending.failure is not None
+        """And not with the values of the source, as a check that has been broken would."""
+
+        def fails(level: str) -> bool:
+            request = replace(self._request(text), simulating=replace(self.request.simulating, level=level))
+            return self._run(request, None).ending.failure is not None
+
+        return fails("ptx") and not fails("source")
 
     def verdict(self, text: str) -> Verdict:
         with unless_refused():
