@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from tiletools.simulate.render import simulation_html as simulation_html
     from tiletools.simulate.script_simulation import SimulatedScript as SimulatedScript
     from tiletools.simulate.script_simulation import explains as explains
-    from tiletools.simulate.script_simulation import load_comparisons as load_comparisons
     from tiletools.simulate.script_simulation import run_simulated as run_simulated
     from tiletools.simulate.script_simulation import seed_inputs as seed_inputs
 
@@ -24,7 +23,7 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(__all__, "notebook"),
         # These are for the other tools, and may change.
         **dict.fromkeys(("SimulatedScript", "run_simulated"), "script_simulation"),
-        **dict.fromkeys(("explains", "load_comparisons", "seed_inputs"), "script_simulation"),
+        **dict.fromkeys(("explains", "seed_inputs"), "script_simulation"),
         "add_budget": "command",
         **dict.fromkeys(("finding_lines", "show_finding", "simulation_html"), "render"),
     },

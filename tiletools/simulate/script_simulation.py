@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import random
 import sys
 from collections.abc import Callable
@@ -78,7 +79,7 @@ def run_simulated(
 ) -> SimulatedScript:
     """`run_script` on the simulated device. What `finish` returns is dropped."""
     workers = options.get("workers") or shared_workers()
-    workers.prepare(load_comparisons)
+    workers.prepare(_load_comparisons)
     if request.simulating.level != "source":
         workers.prepare(prepare_quick_builds)
     hooks: dict[str, Any] = {"setup": functools.partial(_set_up, setup), "finish": functools.partial(_end, finish)}
@@ -86,11 +87,9 @@ def run_simulated(
     return SimulatedScript(run, run.ending.simulation or Simulation())
 
 
-def load_comparisons() -> None:
-    """In the fork server: the first `assert_close` of a process spends most of a second on imports."""
-    import torch
-
-    torch.testing.assert_close(torch.zeros(1), torch.zeros(1))
+def _load_comparisons() -> None:
+    """In the fork server: each simulated run wraps them."""
+    importlib.import_module("numpy.testing")
 
 
 def _admit(kernel: Kernel) -> None:

@@ -24,7 +24,7 @@ from tiletools.core.model.kernel import Kernel, Launch
 from tiletools.core.model.request import Ending, Mode, Request
 from tiletools.core.model.script import Script
 from tiletools.core.workers.runner import Limits, Workers, in_parallel, let_servers_last, shared_workers
-from tiletools.simulate import load_comparisons, simulating
+from tiletools.simulate import simulating
 from tiletools.suites import collected
 from tiletools.suites.annotations import annotation
 from tiletools.suites.standing import Inventory, Ruling, Tried, ruling_on
@@ -71,7 +71,6 @@ class Relay:
             return None
         with _as_usage_error():
             self._trunk.prepare(prepare_quick_builds)
-            self._trunk.prepare(load_comparisons)
             inventories = in_parallel(self._inventory, self._archs)
         items, left_out = list[pytest.Item](), list[pytest.Item]()
         for arch, inventory in zip(self._archs, inventories, strict=True):

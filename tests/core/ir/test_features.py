@@ -134,7 +134,7 @@ tilelang.compile(kernel)
 @no_gpu
 @pytest.mark.parametrize(("condition", "on_ampere"), [("1", "needs"), ("__CUDA_ARCH__ >= 900", "ok")])
 def test_ptx_in_the_kernels_own_source_needs_what_ptxas_says(tiletools, write, condition, on_ampere):
-    result = json.loads(tiletools("report", write(OWN_PTX % condition), "--json").stdout)
+    result = json.loads(tiletools("report", write(OWN_PTX % condition), "--no-run", "--json").stdout)
     assert (result["failure"], result["archs"]) == (None, {"sm_80": on_ampere, "sm_90a": "ok", "sm_100a": "ok"})
 
 

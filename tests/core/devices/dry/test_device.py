@@ -80,7 +80,8 @@ STYLES = {
         double(128)
     """,
     "custom op": """
-        library = torch.library.Library("mine", "DEF")
+        from torch import library as registry
+        library = registry.Library("mine", "DEF")
         library.define("twice(Tensor t) -> Tensor")
         library.impl("twice", lambda t: double(128)(t.flatten()[:128].contiguous()), "CUDA")
         assert torch.ops.mine.twice(torch.randn(4096, 4096, device="cuda")).is_cuda
@@ -190,6 +191,7 @@ def test_large_references_take_no_memory_and_import_no_compiler(dry_run):
         a = torch.randn(8192, 8192, device="cuda", dtype=torch.float16, requires_grad=True)
         c = torch.relu(a.float() @ a.float().T).half()
         c.backward(torch.ones_like(c))
+        torch.testing.assert_close(torch.ones(2), torch.ones(2))
         torch.testing.assert_close(c, torch.nn.functional.layer_norm(a, [8192]))
         torch.optim.AdamW([a]).step()
         scores = torch.einsum("id,jd,kd->ijk", *[a[:4096, :8]] * 3).softmax(-1)

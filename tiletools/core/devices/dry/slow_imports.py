@@ -1,7 +1,8 @@
 """Spares a dry run the imports of SymPy and Dynamo, which turn 0.1 s for a training step into 1.5 s.
 
-`backward`, optimizers, custom ops and shape functions import them at each call, for a few helpers. Those do next to
-nothing while no size is symbolic and nothing is compiled, which holds until something else imports their module.
+`backward`, optimizers, custom ops, shape functions and `assert_close` import them at each call, for a few helpers.
+Those do next to nothing while no size is symbolic, no tensor is distributed and nothing is compiled, which holds until
+something else imports their module.
 """
 
 from __future__ import annotations
@@ -44,4 +45,6 @@ def plain_helpers(wanted: Import) -> object:
         return SimpleNamespace(**_ON_PLAIN_NUMBERS)
     if wanted.name == "torch._dynamo" and not wanted.members and importer in _ONLY_DISABLE_DYNAMO:
         return _TorchWithoutDynamo()
+    if wanted.name == "torch.distributed.tensor" and importer == "torch.testing._comparison":
+        return SimpleNamespace(DTensor=())
     return _NO_EXPRESSIONS if wanted.name == "sympy" and importer == "torch._prims_common" else None
