@@ -74,7 +74,7 @@ class History:
             else:
                 yield f"a regression after {self.last_good}: it fails since {self.first_bad}; those between cannot tell"
             if lacks_a_name and not self.moved:
-                yield f"that name is nowhere in the later releases: do without it, or pin tilelang=={self.last_good}"
+                yield f"no new home of that name was found: do without it, or pin tilelang=={self.last_good}"
         elif self.first_bad and not self.mended_in:
             yield f"no release that was tried works; the oldest with this failure is {self.first_bad}"
             if failing := [each for each in having["other"] if self.attempts[each].failure]:
