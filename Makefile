@@ -3,7 +3,7 @@ BIN := .venv/bin
 # NVIDIA's wheels stand in for a CUDA toolkit where there is none.
 EXTRAS := dev,cluster$(shell command -v nvcc >/dev/null || test -x "$${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" || echo ,cuda)
 
-.PHONY: demo test pytest test-gpu test-releases lint
+.PHONY: demo test test-all pytest test-gpu test-releases lint
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -23,6 +23,10 @@ lint: .venv/installed
 
 test: .venv/installed
 	$(MAKE) --jobs 2 lint pytest
+
+# With the slow tests too.
+test-all: .venv/installed
+	SLOW_TESTS=1 $(MAKE) test
 
 pytest: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal

@@ -20,7 +20,17 @@ CASES = {case["name"]: case for case in json.loads((BUGS / "cases.json").read_te
 VISITS = itertools.count()
 
 
-def pytest_collection_modifyitems(items):
+def is_slow(item):
+    """A marker with words is only for the cases that have one of them in their name."""
+    marker = item.get_closest_marker("slow")
+    return bool(marker) and any(word in item.name for word in marker.args or [""])
+
+
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("SLOW_TESTS"):
+        left_out = [each for each in items if is_slow(each) and not each.get_closest_marker("gpu")]
+        items[:] = [each for each in items if each not in left_out]
+        config.hook.pytest_deselected(items=left_out)
     for item in items:
         if item.get_closest_marker("gpu") and not present_gpu():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))

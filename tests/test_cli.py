@@ -41,6 +41,7 @@ def facts(done):
 
 
 @pytest.mark.parametrize("command", ON_A_CPU)
+@pytest.mark.slow("autodd")
 def test_every_form_of_script_gives_the_same_result(tiletools, tmp_path, command):
     text = {"autodd": FAILS, "report": "größe = 0\nif größe == 0:\n    raise KeyError('é')\n"}.get(command, WORKS)
     results = []

@@ -22,6 +22,7 @@ COMMANDS = sorted(
 
 
 @pytest.mark.parametrize("line", COMMANDS)
+@pytest.mark.slow("tiletools report", "tiletools autodd")
 def test_a_command_in_the_docs_works(tiletools, python, tmp_path, line):
     (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
     program, *words = shlex.split(line, comments=True)
@@ -40,6 +41,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_shows_each_result(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "tour.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()

@@ -22,6 +22,7 @@ EXPECTED = {
 }
 
 
+@pytest.mark.slow("window_attention", "tuned_lora", "paged_kv", "expert_remap", "swiglu")
 def test_it_reduces_to_its_minimum_within_its_budget(compile_case, bugs):
     name = compile_case["name"]
     # One case finds its failure by itself; telling the others spares the suite their earlier kernels' nvcc checks.

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tiletools.autodd import reduce
 
 EMPTY_TILE = """
@@ -56,6 +58,7 @@ def test_it_goes_back_to_a_text_that_works_where_the_script_does(write):
     ]
 
 
+@pytest.mark.slow
 def test_an_error_that_names_no_cause_keeps_the_size_that_causes_it(verdicts):
     result = reduce(verdicts / "tuned_row_sum.py", arch="sm_80")
     sizes = map(int, re.findall(r"alloc_\w+\(\(2, (\d+)\)", result.text))

@@ -184,6 +184,7 @@ def test_a_missing_package_is_no_failure_of_a_gpu_script(write):
         reduce(write("import torch\nimport no_such_package\nassert no_such_package.size() == 4"))
 
 
+@pytest.mark.slow
 def test_a_new_interpreter_for_each_candidate(write):
     assert reduce(write("raise KeyError  # now"), backend="subproc").text == "raise KeyError\n"
 

@@ -6,7 +6,7 @@ import runpy
 
 import pytest
 
-from tiletools.compile_only import cli_main, explorer, resolve_target
+from tiletools.compile_only import cli_main, resolve_target
 from tiletools.core.workers.runner import run_in_worker
 
 
@@ -126,12 +126,6 @@ def test_cli_main_takes_the_words_of_compiler_explorers_wrapper(script, write, t
     assert f'"{path}"' in re.search("#line .*", output.read_text())[0]
     assert cli_main([str(write("def (")), "--output_file", str(output)]) == 1
     assert ("script.py:1: error: " in capfd.readouterr().err, output.exists()) == (True, False)
-
-
-def test_cli_main_asks_for_no_lasting_server_while_it_runs(monkeypatch):
-    monkeypatch.delenv("TILETOOLS_SERVER", raising=False)
-    monkeypatch.setattr(explorer, "main", lambda *_, **__: os.environ["TILETOOLS_SERVER"])
-    assert (cli_main([]), "TILETOOLS_SERVER" in os.environ) == ("0", False)
 
 
 def first_kernel(path):

@@ -79,5 +79,6 @@ def test_a_script_with_no_check_is_told_so(write):
         ("verdicts/key_norm.py", "keys.transpose(1, 2).contiguous()"),
     ],
 )
+@pytest.mark.slow("key_norm")
 def test_a_missing_wait_and_a_refused_launch(bugs, file, added):
     assert added in found(bugs.parent / file, "sm_90a")[1][0].diff

@@ -121,6 +121,7 @@ BODIES = {
 
 
 @pytest.mark.parametrize("name", BODIES)
+@pytest.mark.slow("pipelined")
 def test_the_suggested_line_removes_the_conflict_when_it_is_pasted_in(tiletools, write, name):
     dtype, shape, body = BODIES[name]
     text = CONFLICTED.format(dtype=dtype, shape=shape, body=body)

@@ -253,3 +253,10 @@ def test_the_cache_has_a_bound(tmp_path, monkeypatch):
     for number in range(20):
         store.stored(number, lambda: bytes(3000))
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_compiler_explorers_call_leaves_no_server(project):
+    shell = Shell(project)
+    call = "from tiletools.compile_only import cli_main; cli_main(['kernel.py', '--output_file=out.s', '--arch=sm_80'])"
+    done = shell.run("-c", call)
+    assert ((project / "out.s").exists(), shell.servers()) == (True, []), done.err

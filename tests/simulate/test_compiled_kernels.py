@@ -71,6 +71,7 @@ def test_a_fault_of_the_compiler_is_laid_to_its_pass(simulate, name):
 
 
 @pytest.mark.parametrize("case", MISCOMPILED, ids=lambda case: case["file"])
+@pytest.mark.slow("running_state.py", "two_group")
 def test_a_miscompiled_kernel_is_not_its_authors_fault(simulate, case):
     result = simulate(FIXTURES / "miscompiled" / case["file"], "--arch", case["arch"], "--level", "ptx")
     first = result["findings"][0]

@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _work(args: argparse.Namespace) -> Result:
     request = request_from(args, simulating=Simulating(args.budget or None))
-    from tiletools.autodd.first_run import first_survey
+    from tiletools.autodd.failure_finding import first_survey
     from tiletools.autodd.judging.running.opinion import Opinion
     from tiletools.autodd.judging.survey import NothingToReduce
     from tiletools.autodd.reduction import Options

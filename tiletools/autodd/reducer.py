@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from tiletools.autodd.first_run import first_survey
+from tiletools.autodd.failure_finding import first_survey
 from tiletools.autodd.judging.by_simulator.first_simulation import lacks_source_level, observe_simulated
 from tiletools.autodd.judging.by_simulator.on_the_card import confirm_on_card, for_any_card
 from tiletools.autodd.judging.confirm import FreshPython

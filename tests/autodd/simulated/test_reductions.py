@@ -79,6 +79,7 @@ def test_a_fault_of_the_frontend_loses_its_reference_and_keeps_the_text_that_was
     assert [result["failure"][key] for key in ("pass", "blame", "line")] == ["frontend", "compiler", 11]
 
 
+@pytest.mark.slow
 def test_a_users_wrong_formula_is_kept(reduced):
     result, text = reduced(WRONG_FORMULA, "--no-check")
     assert "arithmetic and the reference are kept" in result["notes"][0]

@@ -63,6 +63,7 @@ def builds(kernel):
     ],
     ids=["fp8", "tma", "wgmma", "tcgen05", "pdl", "barrier", "cluster"],
 )
+@pytest.mark.slow("wgmma", "tcgen05", "cluster", "pdl")
 def test_a_kernel_builds_just_where_the_table_says(write, text, lacking, feature, wanted):
     def visit(kernel):
         without = kernel.for_arch(lacking)

@@ -31,6 +31,7 @@ def test_the_cause_comes_first_where_triton_begins_with_a_place():
     assert (shown.summary, shown.lines) == ("InternalError: wrong type", ["wrong type", "  x = y", "  ^"])
 
 
+@pytest.mark.slow
 def test_a_cpp_error_has_one_origin_with_and_without_its_stack(bugs, python):
     script = bugs / "minima" / "expert_remap.py"
     in_worker = run_script(Request(load_script(script), locate=False), lambda kernel: lower(kernel) and None).failure

@@ -41,13 +41,19 @@ def simulate_each(path, names, arch="sm_100a", level="source"):
 
 
 @pytest.mark.parametrize(
-    ("file", "arch", "words"),
-    [("right.py", "sm_90a", ""), ("right.py", "sm_80", "product"), ("blackwell.py", "sm_100a", "")],
+    ("file", "arch", "words", "level"),
+    [
+        ("right.py", "sm_90a", "", "source"),
+        ("right.py", "sm_90a", "barrier", "both"),
+        pytest.param("right.py", "sm_90a", "", "both", marks=pytest.mark.slow),
+        ("right.py", "sm_80", "product", "both"),
+        ("blackwell.py", "sm_100a", "", "both"),
+    ],
 )
-def test_right_kernels_are_clean(file, arch, words):
+def test_right_kernels_are_clean(file, arch, words, level):
     shared_workers().prepare(prepare_quick_builds)
     names = [name for name in functions(file) if words in name]
-    results = run_in_worker(simulate_each, FOLDER / file, names, arch, "both").unwrap()
+    results = run_in_worker(simulate_each, FOLDER / file, names, arch, level).unwrap()
     for name, (_, findings, launches, *rest) in results.items():
         if [each.reason for each in launches] == [
             None,

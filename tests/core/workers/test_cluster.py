@@ -81,6 +81,7 @@ def test_the_script_and_its_modules_travel_and_their_paths_come_back(tmp_path, w
     )
 
 
+@pytest.mark.slow
 def test_check_gives_the_same_on_a_cluster_and_refuses_another_tilelang(cluster, tiletools, write, bugs):
     module = write((bugs / "minima" / "window_attention.py").read_text(), "ü x/kernels.py")
     words = ("check", write("import kernels", "ü x/main.py"), "--arch", "sm_80,sm_90a", "--no-run", "--json")
