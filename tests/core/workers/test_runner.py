@@ -14,7 +14,7 @@ from tiletools.core.model.request import Request
 from tiletools.core.model.script import load_script
 from tiletools.core.run import run_script
 from tiletools.core.workers import fork_server
-from tiletools.core.workers.runner import Limits, Workers, in_parallel, run_in_worker
+from tiletools.core.workers.runner import Limits, Workers, in_parallel, job_threads, run_in_worker
 
 
 def eat_memory():
@@ -82,3 +82,11 @@ def test_a_worker_that_stalls_in_the_middle_of_a_message_still_meets_its_limit()
         time.sleep(600)
 
     assert run_in_worker(stall, limits=Limits(seconds=0.3)).failure.type == "timeout"
+
+
+def test_ctrl_c_while_a_thread_starts_is_still_an_interrupt():
+    with pytest.raises(KeyboardInterrupt), job_threads(1):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            raise RuntimeError("release unlocked lock")

@@ -240,6 +240,10 @@ def job_threads(jobs: int | None = None) -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(jobs or available_cores(), "tiletools", cancellation.set, (cancelled,))
     try:
         yield pool
+    except RuntimeError as error:
+        if isinstance(error.__context__, KeyboardInterrupt):  # it has come while `Thread.start` held a lock
+            raise error.__context__ from None
+        raise
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
