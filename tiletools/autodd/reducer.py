@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from tiletools.autodd.failure_finding import first_survey
+from tiletools.autodd.judging.bare_kernels import Reuse
 from tiletools.autodd.judging.by_simulator.first_simulation import lacks_source_level, observe_simulated
 from tiletools.autodd.judging.by_simulator.on_the_card import confirm_on_card, for_any_card
 from tiletools.autodd.judging.confirm import FreshPython
@@ -78,6 +79,8 @@ def reduce(
     options = Options(None if output is None else Path(output), err_msg, jobs or available_cores(), timeout, backend)
     options = replace(options, check=check, good=Opinion.named(good_arch, good_config), sanitize=sanitize)
     options = replace(options, output_named=True)
+    if options.output:
+        check_output(options.output, request.script.path)
     return Reducer(request, options, on_progress).run()
 
 
@@ -112,8 +115,6 @@ class Reducer:
 
     def _reduce(self, begun: Future[Survey] | None) -> None:
         script, options = self.request.script, self.options
-        if options.output:
-            check_output(options.output, script.path)
         workers = options.workers or shared_workers()
         with (
             contextlib.closing(FreshPython(preload="tilelang" in script.text)) as fresh,
@@ -125,7 +126,8 @@ class Reducer:
                 fresh.close()
                 self._reduce_running(nothing, workers, pool)
             else:
-                self._reduce_dry(found, workers, pool, fresh)
+                with contextlib.closing(Reuse(workers, found.run.request, found.goal)) as reuse:
+                    self._reduce_dry(found, workers, pool, fresh, reuse)
             self._update(rewrite="")
 
     def _begin(self, found: Survey) -> Privacy:
@@ -139,22 +141,24 @@ class Reducer:
             self._note(f"the freeze-start on line {line} has no end-freeze, so the rest of the file is frozen")
         return Privacy(script, found.run.ending.modules.values())
 
-    def _likeness(self, found: Survey, workers: Runner, pool: Executor, real: ScriptJudge | None) -> Likeness | None:
+    def _likeness(
+        self, found: Survey, workers: Runner, pool: Executor, real: ScriptJudge | None, reuse: Reuse | None = None
+    ) -> Likeness | None:
         options, failure = self.options, found.goal.failure
         of_a_kernel = failure and (failure.arch or "").startswith("sm_") and failure.type != "timeout"
         if options.check is False or not (options.check or (of_a_kernel and not found.goal.printed)):
             return None
-        return Likeness(found, Limits(seconds=options.timeout + 60), workers, pool, real, options.behaviour)
+        return Likeness(found, Limits(seconds=options.timeout + 60), workers, pool, real, options.behaviour, reuse)
 
-    def _reduce_dry(self, found: Survey, workers: Runner, pool: Executor, fresh: FreshPython) -> None:
+    def _reduce_dry(self, found: Survey, workers: Runner, pool: Executor, fresh: FreshPython, reuse: Reuse) -> None:
         failure = found.goal.failure
         privacy = self._begin(found)
         if self.options.verdict and failure and (whole := why_unshrunk(failure)):
             self._save(kernel_alone(found, privacy.allows, workers))
             self._note(f"it is the same kernel, and is not shrunk: {whole}")
             return
-        likeness = self._likeness(found, workers, pool, None)
-        oracle = strategy.oracle_for(found, self.options, workers)
+        likeness = self._likeness(found, workers, pool, None, reuse)
+        oracle = strategy.oracle_for(found, self.options, workers, reuse)
         search = Search(oracle, pool, self.options.jobs, self._searched, privacy.allows)
         plain = strategy.shrink(search, found, oracle)
         args = strategy.arguments_left(search)

@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tiletools.autodd.judging.bare_kernels import Reuse
 from tiletools.autodd.judging.oracle import Judge, Verdict
 from tiletools.autodd.judging.running.hooks import unless_refused
 from tiletools.autodd.judging.running.script_judge import ScriptJudge
@@ -113,7 +114,9 @@ class Likeness:
         pool: Executor,
         real: ScriptJudge | None = None,
         behaviour: Callable[[], Behaviour] | None = None,
+        reuse: Reuse | None = None,
     ) -> None:
+        self._reuse = reuse
         self._failure = failure = found.goal.failure
         self._real, self._limits, self._workers, self._pool = real, limits, workers, pool
         self._request = replace(real.request if real else found.run.request, movable=False, write_test_report=False)
@@ -240,7 +243,8 @@ class Likeness:
             visit = functools.partial(compile_for, self._failure, {})
         setup = refuse_launches if self._failure and self._failure.stage is Stage.RUN else None
         dry = replace(request, mode=Mode.DRY, configs=1)
-        return run_script(dry, visit, setup=setup, limits=self._limits, workers=self._workers).failure
+        place = (self._reuse and self._reuse.workers_for(dry)) or self._workers
+        return run_script(dry, visit, setup=setup, limits=self._limits, workers=place).failure
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from tiletools.autodd.judging import trial
 from tiletools.autodd.judging.goal import Goal
+from tiletools.autodd.judging.bare_kernels import Reuse
 from tiletools.autodd.source.observe import Observation
 from tiletools.check import Depth, judging_hooks
 from tiletools.core.errors import ClusterLost, ToolError
@@ -47,6 +48,7 @@ class Oracle:
     workers: Runner | None  # None for a new interpreter each time
     caught: bool = False  # the failure counts even if the candidate catches it
     depth: Depth | None = None  # if set, kernels and launches are judged as `check` does it
+    reuse: Reuse | None = None
     known: dict[str, bool | None] = field(default_factory=dict)  # for `trial.compile_for`
 
     def plain(self, args: tuple[str, ...] = ()) -> Oracle:
@@ -83,10 +85,9 @@ class Oracle:
         if self.depth and self.goal.failure and self.goal.failure.stage is Stage.RUN:
             setup = functools.partial(_both, setup, judging_hooks(self.depth)[1])
         workers = self.workers or (own := Workers())
+        place = (self.reuse and self.reuse.workers_for(request)) or workers
         try:
-            return run_script(
-                request, self._visit(), setup=setup, limits=self.limits, on_event=on_event, workers=workers
-            )
+            return run_script(request, self._visit(), setup=setup, limits=self.limits, on_event=on_event, workers=place)
         except ToolError as error:
             if isinstance(error, ClusterLost) or (isinstance(workers, Workers) and workers.closed):
                 raise

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from tiletools.autodd.isolation import standalone
 from tiletools.autodd.judging import libraries
+from tiletools.autodd.judging.bare_kernels import Reuse
 from tiletools.autodd.judging.by_simulator.simulated_judge import SimulatedJudge
 from tiletools.autodd.judging.likeness import Likeness, Stricter, Trait
 from tiletools.autodd.judging.oracle import Oracle
@@ -36,7 +37,7 @@ CANDIDATE_BYTES = 2 << 30
 _SHORTEST_HANG = 2.0
 
 
-def oracle_for(found: Survey, options: Options, workers: Runner) -> Oracle:
+def oracle_for(found: Survey, options: Options, workers: Runner, reuse: Reuse | None = None) -> Oracle:
     """The judge of the script's own runs, with limits that fit the first one."""
     failure, request = found.goal.failure, found.run.request
     arch = request.arch or known_arch(failure.arch if failure else None)
@@ -46,7 +47,7 @@ def oracle_for(found: Survey, options: Options, workers: Runner) -> Oracle:
     shared = None if options.backend == "subproc" else workers
     request = replace(request, arch=arch if request.mode is Mode.DRY else None, configs=None if found.caught else 1)
     request = replace(request, movable=False, write_test_report=False)
-    oracle = Oracle(request, found.goal, limits, shared, found.caught, found.depth)
+    oracle = Oracle(request, found.goal, limits, shared, found.caught, found.depth, shared and reuse)
     seconds = _SHORTEST_HANG
     while failure and failure.type == "timeout" and seconds < options.timeout:  # how soon does the hang begin?
         hasty = replace(oracle, limits=replace(limits, seconds=seconds))

@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from tiletools.autodd.source.literals import literal
+from tiletools.core.compatibility.patches import on_undo
 from tiletools.core.model.script import Script
 from tiletools.core.model.syntax import parse_python
 from tiletools.core.workers.fork_server import send_event
@@ -59,6 +60,7 @@ def watch(script: Script) -> None:
     def on_call(frame: FrameType, *_: object) -> Any:
         return on_line if frame.f_code.co_filename == path else None
 
+    on_undo(threading.settrace, threading.gettrace())
     threading.settrace(on_call)
     sys.settrace(on_call)
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from tiletools.core.capture import pytest_plugin, uncompiled
-from tiletools.core.capture.guarded_run import GuardedRun
+from tiletools.core.capture.guarded_run import GuardedRun, guard_of
 from tiletools.core.capture.session import Session
 from tiletools.core.capture.source_loader import SourceLoader
 from tiletools.core.errors import Abort, ToolError, UsageError
@@ -41,7 +41,7 @@ def execute(
     note_script(str(script.path))
     if "." in (script.module or ""):
         adopt_package(script.root / str(script.module).partition(".")[0])
-    guard = None if request.allow_writes else GuardedRun(request)
+    guard = None if request.allow_writes else guard_of(request)
     session = Session(request, guard.before_each(visit) if guard else visit)
     loader = SourceLoader(session)
     if setup:

@@ -17,6 +17,15 @@ from tiletools.core.workers.guard.install import Guard
 from tiletools.core.workers.writes import KeptWrites, PytestReport
 
 
+_standing: list[GuardedRun] = []
+
+
+def guard_of(request: Request) -> GuardedRun:
+    """This process's guard, which the first call puts up. It holds for the calling thread, and those that it starts."""
+    _standing[:] = _standing or [GuardedRun(request)]
+    return _standing[0]
+
+
 class GuardedRun:
     """Guards this process from now on. It must be made before any thread starts."""
 

@@ -22,6 +22,15 @@ def assume_extras() -> None:
     ties.check_cutedsl_available.patch(lambda: None)
 
 
+def reread_macros(file: str) -> None:
+    """For a file whose text changes. TileLang keeps a macro by its bytecode, in which its annotations do not show."""
+
+    def template(code: object, filename: str, *names: object) -> Any:
+        return (inspect.unwrap(kept) if filename == file else kept)(code, filename, *names)
+
+    kept = ties.macro_template.patch(template)
+
+
 def cuda_codegen_available() -> bool:
     """Whether the installed TileLang can generate CUDA. Its wheels for macOS cannot."""
     return any(ties.get_global_func(each, allow_missing=True) is not None for each in ties.A_PASS_OF_CUDA)

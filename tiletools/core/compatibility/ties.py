@@ -45,6 +45,7 @@ builder_set_fileline = Tie("tilelang.language.eager.builder:Builder.set_fileline
 builder_statement_frame = Tie("tilelang.language.eager.builder:Builder._current_stmt_frame", older=NOTHING)
 macro_call = Tie("tilelang.language.eager.builder:Macro.__call__")
 mutate = Tie("tilelang.language.eager.builder:mutate")
+macro_template = Tie("tilelang.language.eager.ast:_macro_template", older=NOTHING)
 get_ast = Tie("tilelang.language.eager.utils:get_ast")
 has_internal_prim_func = Tie("tilelang.language.eager.ast:has_internal_prim_func")
 

@@ -13,6 +13,7 @@ import ctypes
 import fcntl
 import functools
 import gc
+import inspect
 import os
 import pickle
 import resource
@@ -127,8 +128,15 @@ def load_once(load: Callable[[], None], scratch: str) -> ToolError | None:
     except ToolError as error:
         return error
     finally:
-        gc.freeze()
+        settle()
     return None
+
+
+def settle() -> None:
+    """After loading more: do what each worker would otherwise do again."""
+    inspect.getmodule(None, "<none>")  # it resolves the path of every module that it has not seen, as for each macro
+    gc.freeze()
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # workers would copy free pages before they use them
 
 
 class ForkServer:
@@ -195,8 +203,7 @@ class ForkServer:
                 self.spares.popitem()[1].close()
             os.write(status, NUMBER.pack(0))
             _answer(Connection(os.dup(theirs[0])), self.problem, as_client=self.is_branch, teaches=self.teaches)
-            gc.freeze()
-            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)  # workers would copy free pages before they use them
+            settle()
             os.close(status)
         else:
             pid, link = self.spares.popitem()
@@ -242,7 +249,9 @@ class ForkServer:
             os.mkdir(tempfile.tempdir)
             os.environ["TILELANG_CACHE_DIR"] = os.path.join(tempfile.tempdir, "cache")
             gc.enable()
-            _answer(Connection(channel), self.problem, as_client=True)
+            connection, pid = Connection(channel), os.getpid()
+            while os.getpid() == pid:  # until the client ends it
+                _answer(connection, self.problem, as_client=True)
         finally:
             os._exit(0)
 

@@ -24,7 +24,7 @@ from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Failed, Failure, FailureType
 from tiletools.core.workers import progress_file
 from tiletools.core.workers.cancellation import Cancellation, cancellation
-from tiletools.core.workers.fork_server import MEMORY, NUMBER, kill_worker, open_memory
+from tiletools.core.workers.fork_server import FORK, MEMORY, NUMBER, kill_worker, open_memory
 from tiletools.core.workers.guard.places import Places
 from tiletools.core.workers.guard.watcher import Watcher
 
@@ -67,12 +67,13 @@ class Outcome(Generic[T]):
 
 
 def _time_without_a_core(pid: int) -> float:
-    """How long a process has been ready and kept waiting. A busy machine must not make a job look like a hang."""
-    try:
-        with open(f"/proc/{pid}/schedstat") as figures:
-            return int(figures.read().split()[1]) / 1e9
-    except (OSError, IndexError):  # only Linux tells
-        return 0.0
+    """How long a thread of a process has been ready and kept waiting. A busy machine is no hang."""
+    longest = 0
+    with contextlib.suppress(OSError, IndexError):  # only Linux tells
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/schedstat") as figures:
+                longest = max(longest, int(figures.read().split()[1]))
+    return longest / 1e9
 
 
 class ServerGone(Exception):
@@ -80,22 +81,38 @@ class ServerGone(Exception):
 
 
 class Job:
-    """The client's side of one request."""
+    """The client's side of one request. A worker that has answered it waits for another call, until `close`."""
 
-    def __init__(
-        self, limits: Limits, on_event: Callable[[object], None] | None, on_output: Callable[[str], None] | None
-    ):
-        self.limits, self.on_event, self.on_output = limits, on_event, on_output
+    def __init__(self, request: bytes = FORK) -> None:
+        self.request = request
         self.files = contextlib.ExitStack()
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.text = ""
         self.received = bytearray()
         self.pid = 0
-        self.ticks = 0
-        self.granted = 0.0  # seconds that no longer count
-        self.cancelled = cancellation.get() or Cancellation()
+        self.calls = 0
 
-    def submit(self, control: socket.socket, request: bytes, message: bytes) -> None:
+    def call(
+        self,
+        control: socket.socket,
+        message: bytes,
+        limits: Limits,
+        on_event: Callable[[object], None] | None,
+        on_output: Callable[[str], None] | None,
+    ) -> Outcome[Any]:
+        """Have the worker make a call, and follow it to its end."""
+        self.limits, self.on_event, self.on_output = limits, on_event, on_output
+        self.text, self.ticks = "", 0
+        self.cancelled = cancellation.get() or Cancellation()
+        if not self.calls:
+            self.submit(control)
+        self.calls += 1
+        self.started = time.monotonic()
+        self.granted = -_time_without_a_core(self.pid)  # seconds that no longer count
+        with contextlib.suppress(OSError):  # a worker that is dead already is reported by its status
+            self.channel.send_bytes(message)
+        return self.finish()
+
+    def submit(self, control: socket.socket) -> None:
         self.control = control
         self.channel, their_channel = Pipe()
         self.output, their_output = os.pipe()
@@ -106,7 +123,7 @@ class Job:
         self.files.callback(os.close, self.status)
         os.set_blocking(self.output, False)
         try:
-            socket.send_fds(control, [request], [their_channel.fileno(), their_output, self.notes, their_status])
+            socket.send_fds(control, [self.request], [their_channel.fileno(), their_output, self.notes, their_status])
         except OSError:
             raise ServerGone from None
         finally:
@@ -117,9 +134,7 @@ class Job:
             if self.cancelled.is_set():
                 raise CancelledError
         self.pid = self.read_status()
-        self.started = time.monotonic()
-        with contextlib.suppress(OSError):  # a worker that is dead already is reported by its status
-            self.channel.send_bytes(message)
+        self.watched: list[Any] = [self.channel, self.output, self.status]
 
     def read_status(self) -> int:
         data = os.read(self.status, NUMBER.size)
@@ -128,9 +143,9 @@ class Job:
         return int(NUMBER.unpack(data)[0])
 
     def finish(self) -> Outcome[Any]:
-        watched: list[Any] = [self.channel, self.output, self.status, self.cancelled]
+        watched = self.watched
         while True:
-            ready = wait(watched, _TICK)
+            ready = wait([*watched, self.cancelled], _TICK)
             if self.output in ready and not self.read_output():
                 watched.remove(self.output)
             for each in ready:
@@ -241,9 +256,8 @@ class Job:
         if not self.pid or elapsed < (self.ticks + 1) * _TICK:
             return None
         self.ticks = int(elapsed / _TICK)
-        if self.limits.seconds is not None and elapsed - self.granted > self.limits.seconds + _time_without_a_core(
-            self.pid
-        ):
+        late = -1.0 if self.limits.seconds is None else elapsed - self.granted - self.limits.seconds
+        if late > 0 and late > _time_without_a_core(self.pid):
             return self.stop("timeout", f"still running after {self.limits.seconds:.3g} s")
         with contextlib.suppress(psutil.Error):
             worker = psutil.Process(self.pid)
@@ -263,6 +277,11 @@ class Job:
                 break
         self.kill()
         return progress_file.last_failure(self.notes, kind, "", message)
+
+    def close(self) -> None:
+        """End the worker."""
+        with self.files:
+            self.kill()
 
     def kill(self) -> None:
         if self.pid:

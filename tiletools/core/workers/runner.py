@@ -24,7 +24,7 @@ from tiletools.core.errors import ToolError
 from tiletools.core.home import PACKAGE_FOLDER
 from tiletools.core.model.arch import Gpu
 from tiletools.core.workers.cancellation import Cancellation, cancellation
-from tiletools.core.workers.fork_server import BRANCH, FORK, PREPARE
+from tiletools.core.workers.fork_server import BRANCH, PREPARE
 from tiletools.core.workers.job import Job, Limits, Outcome, ServerGone
 from tiletools.core.workers.lasting.joining import SWITCH, join, why_off
 
@@ -146,12 +146,14 @@ class Workers:
 
         `Failed`, a crash and a limit give `Outcome.failure`. A `ToolError` is raised again here.
         """
-        return self._request(FORK, functools.partial(function, *args), Job(limits or Limits(), on_event, on_output))
+        with contextlib.closing(Job()) as job:
+            return self.carry_out(job, functools.partial(function, *args), limits, on_event, on_output)
 
     def prepare(self, function: Callable[[], object]) -> None:
         """Call `function` once in the server itself, so that all later workers start with what it loaded."""
         if function not in self._prepared:
-            self._request(PREPARE, function, Job(Limits(), None, None))
+            with contextlib.closing(Job(PREPARE)) as job:
+                self.carry_out(job, function)
             self._prepared.add(function)
 
     def gpus(self) -> tuple[Gpu, ...]:
@@ -166,23 +168,28 @@ class Workers:
         """How many jobs are worth running at once."""
         return available_cores()
 
-    def _request(self, request: bytes, function: Callable[[], Any], job: Job) -> Outcome[Any]:
+    def carry_out(
+        self,
+        job: Job,
+        function: Callable[[], T],
+        limits: Limits | None = None,
+        on_event: Callable[[Any], None] | None = None,
+        on_output: Callable[[str], None] | None = None,
+    ) -> Outcome[T]:
+        """Like `run`, in the worker of a job that the caller closes."""
         now = dict(os.environ)
         changed = {name: now.get(name) for name, _ in now.items() ^ self._environment.items()}
         fixed = {*self._program.environment, "TMPDIR"}
         changed = {name: value for name, value in changed.items() if name not in fixed}
-        with job.files:
-            try:
-                job.submit(self._control, request, pickle.dumps((os.getcwd(), changed, cloudpickle.dumps(function))))
-                return job.finish()
-            except ServerGone:
-                if self.closed:
-                    raise CancelledError from None
-                log = os.pread(self._log.fileno(), 1 << 16, 0).decode(errors="replace").strip()[-2000:]
-                self.close()
-                raise ToolError(f"the process that holds TileLang ended unexpectedly\n{log}".strip()) from None
-            finally:
-                job.kill()
+        message = pickle.dumps((os.getcwd(), changed, cloudpickle.dumps(function)))
+        try:
+            return job.call(self._control, message, limits or Limits(), on_event, on_output)
+        except ServerGone:
+            if self.closed:
+                raise CancelledError from None
+            log = os.pread(self._log.fileno(), 1 << 16, 0).decode(errors="replace").strip()[-2000:]
+            self.close()
+            raise ToolError(f"the process that holds TileLang ended unexpectedly\n{log}".strip()) from None
 
     def close(self) -> None:
         """End the server and all its workers, and wait until they are gone."""

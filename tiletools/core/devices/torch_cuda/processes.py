@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import concurrent.futures
+import concurrent.futures.process  # or patching its class would import it in each run
 import multiprocessing.context
 import multiprocessing.process
 import os

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import gc
 import os
 import select
 import signal
@@ -121,8 +119,7 @@ class Daemon:
         if self._lessons:
             with contextlib.suppress(Exception), self._footing.reading():  # a branch then does it for itself
                 self._lessons.pop(0)()
-            gc.freeze()
-            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+            fork_server.settle()
         elif self._has_chores and chores and not self._helper:
             self._has_chores, self._helper = False, os.fork()
             if not self._helper:
