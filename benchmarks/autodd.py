@@ -5,8 +5,9 @@
     python benchmarks/autodd.py jobs [--jobs N,N,...] [NAME ...]
     python benchmarks/autodd.py growth
 
-Each reduction is a new process with two jobs on two cores of its own; `--lanes` runs several at a time. TileLang's
-reducer needs a GPU for a script that makes CUDA tensors. A script whose failure it cannot see is listed and left out.
+Each reduction is a new process with two jobs on two cores of its own; `--lanes` runs several at a time. Ours runs cold,
+with no server, and then warm, with the server that it has left and an emptied cache. TileLang's reducer needs
+a GPU for a script that makes CUDA tensors. A script whose failure it cannot see is listed and left out.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ from tiletools.autodd.source.size import size_of
 
 BUGS = Path(__file__).resolve().parent.parent / "fixtures" / "bugs"
 CASES = {case["name"]: case for case in json.loads((BUGS / "cases.json").read_text()) if case["stage"] != "run"}
+CHORES = 20  # seconds in which a new server loads the rest, and precompiles headers
 # From its own command line, `--err-msg` reaches the script's argparse, whose complaint then matches.
 PEER = "import sys; from tilelang.autodd import cli_main; words = sys.argv[1:]; del sys.argv[1:]; cli_main(words)"
 
@@ -58,13 +60,26 @@ def timed(command: list[str], folder: str, cores: list[int], cutoff: float, **en
         return min(cutoff, time.perf_counter() - started), Path(stdout.name).read_text(errors="replace")
 
 
-def ours(script: Path, case: dict, cores: list[int]) -> Figures:
+def ours(script: Path, case: dict, cores: list[int], **environment: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--arch", case["arch"], "-j", "2", "-o", "out.py", "--json", f"--err-msg={case['err_msg']}"]
-        seconds, said = timed(["-m", "tiletools.autodd", str(script), *flags], folder, cores, 600)
+        seconds, said = timed(["-m", "tiletools.autodd", str(script), *flags], folder, cores, 600, **environment)
     result = json.loads(said)
     assert result["confirmed"], result
     return Figures(seconds, result["candidates"], result["tokens_after"])
+
+
+def cold_and_warm(case: dict, cores: list[int]) -> tuple[Figures, Figures]:
+    with tempfile.TemporaryDirectory() as home:
+        own = {"TMPDIR": home, "XDG_CACHE_HOME": home, "TILETOOLS_SERVER": "1", "CI": ""}
+        cold = ours(BUGS / case["file"], case, cores, **own)
+        time.sleep(CHORES)
+        for each in Path(home).glob("tiletools/builds-*/*"):
+            each.unlink()
+        warm = ours(BUGS / case["file"], case, cores, **own)
+        timed(["-m", "tiletools", "server", "stop"], home, cores, 60, **own)
+        time.sleep(1)  # until the server has removed its files
+    return cold, warm
 
 
 def theirs(case: dict, cores: list[int], cutoff: float) -> Figures | None:
@@ -93,12 +108,12 @@ def compare(names: list[str], lanes: int, cutoff: float | None) -> None:
         free.put(cores[2 * lane : 2 * lane + 2])
 
     first = CASES[names[0]]
-    ours(BUGS / first["file"], first, cores[:2])  # not counted: a new machine has yet to read PyTorch from its disk
+    ours(BUGS / first["file"], first, cores[:2], TILETOOLS_SERVER="0")  # it brings PyTorch from the disk
 
-    def both(name: str) -> tuple[Figures, Figures | None, int]:
+    def both(name: str) -> tuple[Figures, Figures, Figures | None, int]:
         case, lane = CASES[name], free.get()
         try:
-            row = ours(BUGS / case["file"], case, lane), cutoff and theirs(case, lane, cutoff)
+            row = *cold_and_warm(case, lane), cutoff and theirs(case, lane, cutoff)
         finally:
             free.put(lane)
         print(name, *row, file=sys.stderr, flush=True)
@@ -106,18 +121,19 @@ def compare(names: list[str], lanes: int, cutoff: float | None) -> None:
 
     with ThreadPoolExecutor(lanes) as pool:
         rows = dict(zip(names, pool.map(both, names), strict=True))
-    print("| script | seconds | TileLang's | ratio | candidates | TileLang's | tokens | TileLang's | known minimum |")
-    print("| --- " * 9 + "|")
-    for name, (our, peer, least) in sorted(rows.items()):
+    print("| script | cold | warm | TileLang's | ratio | candidates | TileLang's | tokens | TileLang's | minimum |")
+    print("| --- " * 10 + "|")
+    for name, (cold, our, peer, least) in sorted(rows.items()):
         time_, ratio = (
             (f"{peer.seconds:.0f}{'+' * peer.cut_off}", f"{peer.seconds / our.seconds:.1f}") if peer else "--"
         )
         rest = (our.candidates, peer.candidates if peer else "-", our.tokens, peer.tokens if peer else "-", least)
-        print(f"| {name} | {our.seconds:.1f} | {time_} | {ratio} | {' | '.join(map(str, rest))} |")
-    print(f"\nmedian: {statistics.median(our.seconds for our, _, _ in rows.values()):.1f} s")
-    print(f"tokens / known minimum: {statistics.geometric_mean(o.tokens / least for o, _, least in rows.values()):.2f}")
-    if ratios := [peer.seconds / our.seconds for our, peer, _ in rows.values() if peer]:
-        print(f"times faster, over {len(ratios)} scripts: {statistics.geometric_mean(ratios):.1f}")
+        print(f"| {name} | {cold.seconds:.1f} | {our.seconds:.1f} | {time_} | {ratio} | {' | '.join(map(str, rest))} |")
+    print(f"\ntokens / minimum: {statistics.geometric_mean(row[1].tokens / row[3] for row in rows.values()):.2f}")
+    for at, state in enumerate(("cold", "warm")):
+        print(f"{state}, median: {statistics.median(row[at].seconds for row in rows.values()):.1f} s")
+        if ratios := [row[2].seconds / row[at].seconds for row in rows.values() if row[2]]:
+            print(f"{state}, times faster, over {len(ratios)} scripts: {statistics.geometric_mean(ratios):.1f}")
 
 
 def search_seconds(script: Path, arch: str, jobs: int) -> tuple[float, float, float, str]:

@@ -1,13 +1,12 @@
 """Each command cold and with a warm server, beside its peer.
 
-    python benchmarks/warm.py [compile] [check] [autodd] [report] [--peer NAME ...] [--only NAME ...]
+    python benchmarks/warm.py [compile] [check] [report] [--only NAME ...]
 
 Cold is with no server and an empty cache. Warm is with a server that has done such work before, for another kernel or
-another edit. TileLang's reducer takes minutes for a script, so it runs only for those after `--peer`.
+another edit. AutoDD's figures come from autodd.py.
 """
 
 import argparse
-import json
 import os
 import shutil
 import signal
@@ -18,10 +17,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from autodd import BUGS, CASES, ours, theirs
+from autodd import BUGS, CASES, CHORES
 
 OPERATORS = BUGS.parent / "operators"
-PAUSE = 3  # seconds in which a person would look at the result, and the server does its chores
 LOWER = """
 import tilelang, matmul
 from tvm.target import Target
@@ -33,7 +31,11 @@ import tilelang, {module}
 for arch in ("sm_80", "sm_90a", "sm_100a"):
     tilelang.compile({module}.{call}, target=dict(kind="cuda", arch=arch))
 """
-CHECKED = {"rms_norm": "build_rms_norm(4096, eps={}e-6)", "flash_attention": "build_attention(2, 4, 512 * {}, 64)"}
+CHECKED = {
+    "rms_norm": "build_rms_norm(4096, eps={}e-6)",
+    "matmul": "build_matmul(1024, 1024, 1024 * {})",
+    "flash_attention": "build_attention(2, 4, 512 * {}, 64)",
+}
 
 
 def seconds(*words, **variables):
@@ -58,7 +60,7 @@ def edits(command, peer):
     """The peer, then ours: cold, warm after an edit, and again. Each takes the number of an edit."""
     forget(server=True)
     theirs_, cold = seconds("-c", peer(1), TILELANG_DISABLE_CACHE="1"), tiletools(*command(1))
-    time.sleep(4 * PAUSE)
+    time.sleep(CHORES)
     warm = statistics.median(tiletools(*command(each)) for each in (2, 3, 4))
     again = statistics.median(tiletools(*command(4)) for _ in range(3))
     return f"{theirs_:.1f} s | {cold:.1f} s | {warm:.2f} s | {again:.2f} s | {theirs_ / warm:.1f} |"
@@ -70,7 +72,7 @@ def as_tir(call):
 
 def compile_only(_):
     call = "build_matmul(1024, 1024, 1024 * {})"
-    for arch in ("sm_80", "sm_90a"):
+    for arch in ("sm_80", "sm_90a", "sm_100a"):
         row = edits(
             lambda edit, arch=arch: ("compile-only", "matmul.py", "--arch", arch, "--call", call.format(edit)),
             lambda edit, arch=arch: LOWER.format(arch=arch, call=as_tir(call.format(edit))),
@@ -87,23 +89,6 @@ def check(_):
         print(f"| `check --no-run`, {module} | {row}", flush=True)
 
 
-def autodd(args):
-    cores, rows = sorted(os.sched_getaffinity(0))[:2], {}
-    for name in args.only:
-        case, row = CASES[name], {}
-        if name in args.peer or not rows:
-            forget(server=True)
-            row["cold"] = round(ours(BUGS / case["file"], case, cores).seconds, 1)
-            time.sleep(PAUSE)
-        forget(server=False)
-        row.update(vars(ours(BUGS / case["file"], case, cores)))
-        if name in args.peer and (peer := theirs(case, cores, 400)):
-            row["peer"] = vars(peer)
-        print(name, json.dumps(row), flush=True)
-        rows[name] = row
-    print(f"median: {statistics.median(each['seconds'] for each in rows.values()):.1f} s")
-
-
 def milestones(case):
     """Seconds to the verdict and to the reproducer. The search for fixes, which follows, is cut off."""
     with tempfile.TemporaryDirectory() as folder:
@@ -118,21 +103,22 @@ def milestones(case):
 
 
 def report(args):
-    print("| script | verdict | reproducer | verdict, again | reproducer, again |")
-    milestones(CASES["eager_lm_head"])
-    forget(server=False)
+    print("| script | cold: verdict | reproducer | warm: verdict | reproducer |")
     rows = []
     for name in args.only:
-        rows.append([*milestones(CASES[name]), *milestones(CASES[name])])
+        forget(server=True)
+        cold = milestones(CASES[name])
+        time.sleep(CHORES)
+        forget(server=False)
+        rows.append([*cold, *milestones(CASES[name])])
         print(f"| {name} | {' | '.join(f'{each:.1f}' for each in rows[-1])} |", flush=True)
     print(f"| median | {' | '.join(f'{statistics.median(each):.1f}' for each in zip(*rows, strict=True))} |")
 
 
 def main():
-    parts = {"compile": compile_only, "check": check, "autodd": autodd, "report": report}
+    parts = {"compile": compile_only, "check": check, "report": report}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--peer", nargs="*", default=["moe_router"])
     parser.add_argument("--only", nargs="+", default=list(CASES))
     args = parser.parse_args()
     home = tempfile.mkdtemp()

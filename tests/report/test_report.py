@@ -114,6 +114,17 @@ def test_a_signal_ends_it_with_what_is_known(write, verdicts, tmp_path, number):
     assert not [each for each in psutil.wait_procs(family, 5)[1] if each.status() != psutil.STATUS_ZOMBIE]
 
 
+def test_the_archs_that_fail_are_told_at_once_and_outlast_an_interrupt(tiletools, bugs, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Reducer, "_confirm", interrupt)
+    archs = ("sm_80", "sm_90a", "sm_100a")
+    done = tiletools("report", bugs / "minima" / "swiglu_mlp.py", "--json", "-o", "out")
+    assert (done.returncode, json.loads(done.stdout)["archs"]) == (130, dict.fromkeys(archs, "fails"))
+    assert f"Fails on:      {', '.join(archs)}" in done.stderr
+
+
 def test_the_report_keeps_secrets_and_shows_markup_as_text(tiletools, write, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home" / "jkowalski"))
     monkeypatch.setenv("API_TOKEN", "Secret-123456")

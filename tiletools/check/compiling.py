@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -60,6 +61,8 @@ def examine(kernel: Kernel, launches: Sequence[Launch], depth: Depth, limits: Li
 
 def _examine_alone(kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
     shared_lowering.runs_no_script = True
+    if kernel.arch != "sm_80":  # whose GEMMs take three times as long to lower, and so get a whole core
+        os.nice(3)
     return examine_here(kernel, launches, depth)
 
 

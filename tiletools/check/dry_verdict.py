@@ -166,12 +166,8 @@ class DryVerdict:
         seen = visited.value or Seen(failure.need if failure else None)
         if not self._named and (need := seen.need):
             return _Known(kernel, need, warnings, Examined(lacking(kernel, need)))
-        return _Known(
-            kernel,
-            None,
-            warnings,
-            Examined(self._examiner.lines.located(kernel, failure)) if failure else seen.examined,
-        )
+        found = self._examiner.located(kernel, Examined(failure)) if failure else seen.examined
+        return _Known(kernel, None, warnings, found)
 
     def _need(self, run: Run[object]) -> Need | None:
         """Why the script cannot do with this arch. Where a kernel lacks a feature, it may have another way."""
@@ -200,9 +196,9 @@ class DryVerdict:
         ]
         slots, needed, depth = self._examiner.workers.slots(), [e for e in waiting if e not in spare], self._depth
         if self._may_hurry and len(needed) > 1:
-            needed = list(itertools.compress(needed, in_parallel(self._lowers, needed, slots)))
+            lowering = list(itertools.compress(needed, in_parallel(self._lowers, needed, slots)))
             if any(each.failure and not (each.tuning or each.need) for each in self._known.values()):
-                depth, self._hurried = Depth.QUICK, self._hurried + needed
+                depth, self._hurried = Depth.QUICK, self._hurried + lowering
         in_parallel(lambda each: self._examine(each, depth), needed, slots)
         # An autotuner needs one config that builds, but a crash in the passes of any other would end the script.
         in_parallel(
@@ -221,7 +217,9 @@ class DryVerdict:
         return known.tuning is not None and known.tuning in working
 
     def _examine(self, known: _Known, depth: Depth) -> None:
-        known.found = self._examiner.examine(known.kernel, list(known.launches), depth)
+        broken = known.found if known.found and known.found.failure else None
+        found = broken or self._examiner.examine(known.kernel, list(known.launches), depth)
+        known.found = self._examiner.located(known.kernel, found)
         known.launches = dict.fromkeys(known.launches, True)
 
     def _cells(self, arch: Arch, run: Run[object]) -> Iterator[Cell]:

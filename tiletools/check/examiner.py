@@ -17,12 +17,15 @@ class Examiner:
 
     def __init__(self, workers: Runner, limits: Limits, tell: Callable[[str], None]) -> None:
         self.workers, self.limits, self.tell = workers, limits, tell
-        self._slots = threading.Semaphore(workers.slots())
-        self.lines = LineFinder(workers, tell)
+        self._slots = threading.Semaphore(workers.slots() + 1)  # or the last of three archs has two cores to itself
+        self._lines = LineFinder(workers, tell)
 
     def examine(self, kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
-        """Examine a kernel when a slot is free, and find the line of its failure."""
+        """Examine a kernel when a slot is free. A failure's line is left to `located`."""
         with self._slots:
             self.tell(f"compiling {kernel.name} for {kernel.other_target or kernel.arch}")
-            found = examine(kernel, launches, depth, self.limits, self.workers)
-        return replace(found, failure=found.failure and self.lines.located(kernel, found.failure))
+            return examine(kernel, launches, depth, self.limits, self.workers)
+
+    def located(self, kernel: Kernel, found: Examined) -> Examined:
+        """With its failure on its line."""
+        return replace(found, failure=found.failure and self._lines.located(kernel, found.failure))

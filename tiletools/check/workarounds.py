@@ -57,11 +57,13 @@ def find_workarounds(
     confirm: bool = True,
     limits: Limits | None = None,
     workers: Runner | None = None,
+    seen: Run[Any] | None = None,
 ) -> tuple[Workaround, ...]:
     """The workarounds for a failure of this request, each confirmed on the whole script through nvcc.
 
     A failure of the frontend has none, nor has a missing feature or a finding that is the author's.
     Without `skipping`, only pass configs are tried. Without `confirm`, they are left to `confirmed_workarounds`.
+    A dry run in which the kernel was `seen` spares another.
     Raises `ToolError` for a failure that does not repeat, which any switch would seem to avoid; on a GPU, only if it is
     to be `steady`.
     """
@@ -76,7 +78,7 @@ def find_workarounds(
     if failure.blame:
         promising = _when_simulated(request, failure, limits, runner)
     else:
-        promising = _when_compiling(replace(request, mode=Mode.DRY), failure, limits or Limits(), runner)
+        promising = _when_compiling(replace(request, mode=Mode.DRY), failure, limits or Limits(), runner, seen)
     found = tuple(Workaround(dict(each)) for each in promising)
     return confirmed_workarounds(request, failure, found, limits, runner) if confirm else found
 
@@ -117,10 +119,13 @@ def other_switches(workarounds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in switches_for({}) if not any(key in each for each in workarounds)}
 
 
-def _when_compiling(request: Request, failure: Failure, limits: Limits, runner: Runner) -> list[list[Switch]]:
+def _when_compiling(
+    request: Request, failure: Failure, limits: Limits, runner: Runner, run: Run[Any] | None
+) -> list[list[Switch]]:
     assert failure.kernel_index is not None
     configs = request.configs and max(request.configs, failure.kernel_index + 1)
-    run: Run[None] = run_script(replace(request, configs=configs), limits=limits, workers=runner)
+    if not (run and run.request.mode is Mode.DRY and failure.same_as(run.failure)):
+        run = run_script(replace(request, configs=configs), limits=limits, workers=runner)
     same = [each.kernel for each in run.kernels if each.kernel.name == failure.kernel]
     kernel = next((each for each in same if each.index == failure.kernel_index), same[0] if same else None)
     if kernel is None:

@@ -6,22 +6,20 @@ import functools
 import os
 from typing import NoReturn
 
-from tiletools.core.compatibility import ties
 from tiletools.core.compatibility.backtraces import skip_cpp_stacks
 from tiletools.core.compatibility.release import require_tilelang
-from tiletools.core.compiler.lowering import lower, require_features
+from tiletools.core.compiler.rehearsal import rehearse
 from tiletools.core.compiler.spans import keep_user_lines
 from tiletools.core.compiler.store import keep_builds
 from tiletools.core.cuda.installation import cuda_home
 from tiletools.core.cuda.present import present_gpu
-from tiletools.core.model.kernel import Boxed, Kernel
 from tiletools.core.workers.lasting import daemon
 from tiletools.core.workers.lessons import is_lasting
 
 
 def main() -> NoReturn:
     """Serve workers that can run a script."""
-    daemon.serve(_load, [functools.partial(_rehearse, arch) for arch in ("sm_90a", "sm_80")])
+    daemon.serve(_load, [functools.partial(rehearse, arch) for arch in ("sm_90a", "sm_80")])
 
 
 def _load() -> None:
@@ -47,19 +45,3 @@ def _draw_seeds() -> None:
 
     numpy.random.seed()
     torch.default_generator.seed()
-
-
-def _rehearse(arch: str) -> None:
-    """The first GEMM and the first reduction of a process load more of TileLang, and fill its caches."""
-    T = ties.language.resolve()
-
-    def sample() -> None:
-        with T.Kernel(1):
-            tile, total = T.alloc_shared((64, 16), "float16"), T.alloc_fragment((64, 64), "float32")
-            T.clear(tile)
-            T.gemm(tile, tile, total, transpose_B=True, clear_accum=True)
-            T.reduce_sum(total, T.alloc_fragment((64,), "float32"))
-
-    kernel = Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": arch})
-    lower(kernel, host=True)
-    require_features(kernel)

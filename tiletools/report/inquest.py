@@ -52,7 +52,7 @@ class Inquest:
         is_pythons = own.failure and own.failure.stage is Stage.SCRIPT
         return () if is_pythons else tuple(self.checker.dry(self._other_archs(own), named=False, quick=True))
 
-    def confirmed(self, quick: Sequence[Column]) -> tuple[Column, ...]:
+    def built_by_nvcc(self, quick: Sequence[Column]) -> tuple[Column, ...]:
         """Those columns, with nvcc's word."""
         open_archs = [each.arch for each in quick if not (each.failure or each.need)]
         built = dict(zip(open_archs, self.checker.dry(open_archs, named=False), strict=True))
@@ -64,7 +64,7 @@ class Inquest:
         `announce` gets the findings as soon as they have a failure.
         """
         archs = self._other_archs(dry)
-        with job_threads(max(1, available_cores() - 1)) as pool:
+        with job_threads(max(1, available_cores() - 1)) as pool, job_threads(1) as freed:
             started = [pool.submit(self._on_another, arch) for arch in archs]
             own = self.checker.confirmed(dry, self.checker.simulated(dry))
             if failure := own.failure:
@@ -73,12 +73,13 @@ class Inquest:
                     return Dossier(own, failure, ())
                 if failure.blame == "author" and all(alike := in_parallel(lambda e: self.checker.alike(own, e), archs)):
                     return Dossier(own, failure, tuple(filter(None, alike)))
-            late = {
-                arch: self._on_another(arch)
-                for arch, each in zip(archs[::-1], started[::-1], strict=True)
-                if each.cancel()
-            }
-            others = [late.get(arch) or each.result() for arch, each in zip(archs, started, strict=True)]
+            if archs and started[-1].cancel():
+                started[-1] = freed.submit(self._on_another, archs[-1])
+            others: list[Column] = []
+            for each in started:
+                others.append(each.result())
+                if not failure and (first := self._more_telling(own, others)) and not first.finding:
+                    announce(Dossier(first, first.failure))
         if (
             own.ran
             and failure

@@ -46,6 +46,7 @@ class Investigation:
         self._findings: Dossier | None = None
         self._presumed: dict[str, Future[Any]] = {}  # by the fields of the `Dossier`; enough for the reduction
         self._beside: dict[str, Future[Any]] = {}  # the same, confirmed
+        self._settled: tuple[Column, ...] | None = None  # the other archs that need no confirmation
 
     def run(self, dry: Column) -> Dossier:
         """Find out all that can be found from the script's own verdict. After Ctrl-C, what is known is written.
@@ -186,13 +187,20 @@ class Investigation:
         assert known
         assert known.failure
         if not self._presumed:
-            self._presumed["others"] = pool.submit(
-                lambda: self._inquest.others_compiled(known.own) if known.others is None else known.others
-            )
+            self._presumed["others"] = pool.submit(self._others_at_first_sight, known)
             if known.failure.stage is not Stage.SCRIPT:
+                request = known.run.request
                 self._presumed["workarounds"] = pool.submit(
-                    find_workarounds, known.run.request, known.failure, confirm=False, limits=self._limits
+                    find_workarounds, request, known.failure, confirm=False, limits=self._limits, seen=known.run
                 )
+
+    def _others_at_first_sight(self, known: Dossier) -> tuple[Column, ...]:
+        if known.others is not None:
+            return known.others
+        others = self._inquest.others_compiled(known.own)
+        self._settled = tuple(each for each in others if each.failure or each.need)
+        self._announce(replace(known, others=self._settled))
+        return others
 
     def _confirm_beside(self, pool: Executor) -> None:
         """This takes nvcc or a whole simulation, for which the reproducer need not wait."""
@@ -201,7 +209,7 @@ class Investigation:
         request, failure = known.run.request, known.failure
         assert failure
         self._beside["others"] = pool.submit(
-            lambda: self._inquest.confirmed(presumed["others"].result()) if known.others is None else known.others
+            lambda: self._inquest.built_by_nvcc(presumed["others"].result()) if known.others is None else known.others
         )
         if "workarounds" in presumed:
             self._beside["workarounds"] = pool.submit(
@@ -223,6 +231,8 @@ class Investigation:
         assert self._findings
         done = {part: each for part, each in self._beside.items() if each.done() and not each.cancelled()}
         parts = {part: each.result() for part, each in done.items() if not each.exception()}
+        if self._findings.interrupted and self._findings.others is None:
+            parts.setdefault("others", self._settled)
         self._findings = replace(self._findings, **parts)
         if reducer and reducer.has_result and reducer.best:
             self._findings = replace(self._findings, reduction=reducer.best)

@@ -4,8 +4,9 @@ from tiletools.core.compiler.arch_limits import exceeded_limit
 from tiletools.core.compiler.backends import build_as_tilelang
 from tiletools.core.compiler.lowering import lower
 from tiletools.core.compiler.store import prepare_quick_builds
+from tiletools.core.cuda import toolchain
 from tiletools.core.model.arch import find_arch
-from tiletools.core.model.failure import Stage
+from tiletools.core.model.failure import Failed, Stage
 from tiletools.core.model.request import Request
 from tiletools.core.model.script import load_script
 from tiletools.core.run import run_script
@@ -33,6 +34,19 @@ def built(path, visit=build):
     run = run_script(Request(load_script(path), find_arch("sm_80"), keep_going=True, locate=False), visit)
     assert run.ending.failure is None, run.output
     return run.kernels
+
+
+def test_cuda_that_nvcc_has_refused_is_not_given_to_it_again(write):
+    def messages(kernel):
+        with pytest.raises(Failed) as first:
+            build(kernel)
+        toolchain.compile_cuda = toolchain.compile_quickly = None
+        with pytest.raises(Failed) as second:
+            build(kernel)
+        return first.value.failure.message, second.value.failure.message
+
+    [visited] = built(write(f"{MAKE}\n    tilelang.compile(make(prelude='int once = refused;'))"), messages)
+    assert visited.value[0] == visited.value[1] and '"refused" is undefined' in visited.value[0]
 
 
 def test_the_cython_backend_fails_where_its_wrapper_does(verdicts):

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tiletools.autodd.judging import trial
-from tiletools.autodd.judging.goal import Goal
 from tiletools.autodd.judging.bare_kernels import Reuse
+from tiletools.autodd.judging.goal import Goal
 from tiletools.autodd.source.observe import Observation
 from tiletools.check import Depth, judging_hooks
 from tiletools.core.errors import ClusterLost, ToolError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pickle
 import re
 import resource
 import sys
@@ -19,19 +20,20 @@ from tiletools.autodd.judging.goal import Goal, error_text, other_places, prints
 from tiletools.autodd.judging.libraries import AddedModules
 from tiletools.autodd.source.literals import literal
 from tiletools.check import Column, Depth, depth_to_show, judging_hooks
-from tiletools.core.compatibility import ties
 from tiletools.core.compiler import store
 from tiletools.core.compiler.lines.locate import locate
 from tiletools.core.compiler.lowering import build, lower, running_nvcc
+from tiletools.core.compiler.rehearsal import rehearse, want_usual_headers
 from tiletools.core.cuda.source_map import MappedText
 from tiletools.core.cuda.toolchain import check_cuda
 from tiletools.core.errors import Abort, ToolError
 from tiletools.core.model.failure import Failure, Stage
 from tiletools.core.model.finding import Simulation
-from tiletools.core.model.kernel import Boxed, Kernel
+from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.position import shown_path
 from tiletools.core.model.request import Mode, Request, Run, Visited
 from tiletools.core.run import run_script
+from tiletools.core.workers import lessons
 from tiletools.core.workers.runner import Limits, Runner, job_threads
 
 if TYPE_CHECKING:
@@ -72,14 +74,9 @@ class Survey:
 
 def warm_up() -> None:
     """In the fork server: pay once what each candidate would pay again."""
-    T = ties.language.resolve()
-
-    def sample() -> None:
-        with T.Kernel(1):
-            T.reduce_sum(T.alloc_shared((1, 1), "float32"), T.alloc_shared((1,), "float32"))
-
     store.prepare_quick_builds()
-    lower(Kernel("sample", Boxed(T.prim_func(sample)), {"kind": "cuda", "arch": "sm_80"}))  # it fills Python's caches
+    rehearse("sm_80", with_gemm=False)
+    lessons.teach(pickle.dumps(want_usual_headers))
 
 
 def survey(

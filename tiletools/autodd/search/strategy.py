@@ -47,7 +47,7 @@ def oracle_for(found: Survey, options: Options, workers: Runner, reuse: Reuse | 
     shared = None if options.backend == "subproc" else workers
     request = replace(request, arch=arch if request.mode is Mode.DRY else None, configs=None if found.caught else 1)
     request = replace(request, movable=False, write_test_report=False)
-    oracle = Oracle(request, found.goal, limits, shared, found.caught, found.depth, shared and reuse)
+    oracle = Oracle(request, found.goal, limits, shared, found.caught, found.depth, reuse if shared else None)
     seconds = _SHORTEST_HANG
     while failure and failure.type == "timeout" and seconds < options.timeout:  # how soon does the hang begin?
         hasty = replace(oracle, limits=replace(limits, seconds=seconds))

@@ -16,7 +16,6 @@ from tiletools.core.workers.fork_server import end_with, send_event, watch_in_cl
 from tiletools.core.workers.guard.install import Guard
 from tiletools.core.workers.writes import KeptWrites, PytestReport
 
-
 _standing: list[GuardedRun] = []
 
 

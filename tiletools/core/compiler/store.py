@@ -7,6 +7,7 @@ software in it, and the variables that the compilers read.
 from __future__ import annotations
 
 import contextlib
+import copy
 import fcntl
 import functools
 import hashlib
@@ -21,6 +22,7 @@ from typing import Any, TypeVar
 
 from tiletools.core.compiler.lowering import running_nvcc
 from tiletools.core.cuda import toolchain
+from tiletools.core.cuda.nvcc_errors import NvccError
 from tiletools.core.cuda.software import software_digest
 from tiletools.core.cuda.source_map import MappedText, map_ptx
 from tiletools.core.cuda.toolchain import Binary
@@ -124,8 +126,8 @@ def _entry(key: object, lasts: bool) -> Path | None:
     return folder and folder / hashlib.sha256(repr((key, scope, settings)).encode()).hexdigest()
 
 
-def _is_stored(key: object) -> bool:
-    return bool((path := _entry(key, True)) and path.is_file() and path.stat().st_size)
+def _is_stored(key: object, *, lasts: bool = True) -> bool:
+    return bool((path := _entry(key, lasts)) and path.is_file() and path.stat().st_size)
 
 
 def _prune(folder: Path) -> None:
@@ -134,6 +136,19 @@ def _prune(folder: Path) -> None:
     for entry in sorted(os.scandir(folder), key=lambda each: -each.stat().st_mtime):
         if (total := total + max(entry.stat().st_size, MOST_BYTES >> 12)) > MOST_BYTES:
             os.unlink(entry)
+
+
+def _once_if_refused(key: object, build: Callable[[], Binary]) -> Binary:
+    """A compiler's error is kept until the command ends."""
+    if _is_stored(key, lasts=False):
+        refusal: NvccError | None = stored(key, lambda: None)
+        if refusal:
+            raise refusal
+    try:
+        return build()
+    except NvccError as error:
+        stored(key, functools.partial(copy.copy, error))
+        raise
 
 
 def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_host: bool = False) -> Binary:
@@ -161,7 +176,7 @@ def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_
     with running_nvcc(kernel):
         if reads_other_files(cuda.text, configs):
             return build()
-        binary = stored((cuda.text, settings, quick), build, lasts=True)
+        binary = _once_if_refused((cuda, settings), lambda: stored((cuda.text, settings, quick), build, lasts=True))
     if _lasting and is_plain and not (quick or is_known):
         stored(names, bool, lasts=True)
         toolchain.want_header(cuda, kernel.arch, configs)

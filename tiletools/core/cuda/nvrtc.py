@@ -70,8 +70,11 @@ class Nvrtc:
         return None if status else nvrtc
 
     def errors(self, source: str, arch: str, flags: Sequence[str]) -> str | None:
-        """The log if the source has errors, "" if it has none, and None if only nvcc can tell."""
-        status, log, _ = self._compile_with_header(source, arch, [*flags, "--fdevice-syntax-only"])
+        """The log if the source has errors, "" if it has none, and None if only nvcc can tell.
+
+        A check of the syntax alone would be little quicker, and would need precompiled headers of its own.
+        """
+        status, log, _ = self._compile_with_header(source, arch, flags)
         if status == 0:
             return ""
         # Anything else is a flag that only nvcc knows, or a host header, which NVRTC does not have.
@@ -79,7 +82,7 @@ class Nvrtc:
 
     def build(self, source: str, arch: str, flags: Sequence[str]) -> tuple[str, str]:
         """The log, and the PTX of a source with line information; that is empty if NVRTC cannot compile it."""
-        _, log, ptx = self._compile_with_header(source, arch, [*flags, "--generate-line-info"])
+        _, log, ptx = self._compile_with_header(source, arch, flags)
         return log, ptx
 
     def want(self, source: str, arch: str, flags: Sequence[str]) -> None:
@@ -108,6 +111,7 @@ class Nvrtc:
             "--pre-include=tl_templates/cuda/nvrtc_std.h",
             "--device-as-default-execution-space",
             "--disable-warnings",
+            "--generate-line-info",
         ]
         if self._folder is None or not (opening := _opening(source)):
             return self._compile(source, flags)

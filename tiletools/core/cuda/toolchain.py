@@ -96,8 +96,8 @@ def precompile_wanted() -> None:
 def check_cuda(source: MappedText, arch: str, pass_configs: Mapping[str, Any], step: Step = "ptxas") -> None:
     """Raise the `NvccError` that `compile_cuda` would raise in or before `step`, at the least cost.
 
-    After `warm_up`, the step `frontend` is NVRTC's C++ front end alone. That is the one in nvcc, with other system
-    headers and no optimizer behind it, so confirm with `compile_cuda` whatever is shown to the user.
+    After `warm_up`, the step `frontend` is left to NVRTC. That has nvcc's C++ front end and other system headers,
+    so confirm with `compile_cuda` whatever is shown to the user.
     """
     log = _checker.errors(source.text, arch, _source_flags(pass_configs)) if _checker and step == "frontend" else None
     if log is None:

@@ -90,6 +90,7 @@ class Job:
         self.received = bytearray()
         self.pid = 0
         self.calls = 0
+        self.watching: list[Watcher] = []
 
     def call(
         self,
@@ -134,7 +135,6 @@ class Job:
             if self.cancelled.is_set():
                 raise CancelledError
         self.pid = self.read_status()
-        self.watched: list[Any] = [self.channel, self.output, self.status]
 
     def read_status(self) -> int:
         data = os.read(self.status, NUMBER.size)
@@ -143,9 +143,9 @@ class Job:
         return int(NUMBER.unpack(data)[0])
 
     def finish(self) -> Outcome[Any]:
-        watched = self.watched
+        watched: list[Any] = [self.channel, self.output, self.status, self.cancelled, *self.watching]
         while True:
-            ready = wait([*watched, self.cancelled], _TICK)
+            ready = wait(watched, _TICK)
             if self.output in ready and not self.read_output():
                 watched.remove(self.output)
             for each in ready:
@@ -160,7 +160,8 @@ class Job:
                 if kind == "error":
                     raise payload
                 if kind == "watch":
-                    watched += self.watchers(*payload)
+                    self.watching = self.watchers(*payload)
+                    watched += self.watching
                 elif kind == "call":
                     self.serve(payload)
                 elif kind in ("value", "failure"):

@@ -1,4 +1,4 @@
-"""Workers that take one job after another. A fork, and the pages that it then copies, are most of a small job's cost."""
+"""Workers that take one job after another. A fork, and the pages that it copies, are most of a small job's cost."""
 
 from __future__ import annotations
 
