@@ -57,6 +57,11 @@ class _BetweenPasses(PassObserver):
             self._latest = functions
 
 
+def _stages_of(kernel: Kernel) -> list[tuple[str, PrimFunc | None]]:
+    lower(kernel, [observer := _BetweenPasses(kernel.func)])
+    return observer.stages
+
+
 def find_pass(
     kernel: Kernel,
     is_right: Callable[[PrimFunc], bool | None],
@@ -66,9 +71,9 @@ def find_pass(
 
     Each gives None if it cannot tell.
     """
-    lower(kernel, [observer := _BetweenPasses(kernel.func)])
-    names, first, end, right = [name for name, _ in observer.stages], 0, len(observer.stages), None
-    for at, (_, func) in enumerate(observer.stages):
+    stages = _stages_of(kernel)
+    names, first, end, right = [name for name, _ in stages], 0, len(stages), None
+    for at, (_, func) in enumerate(stages):
         if (right := None if func is None else is_right(func)) is False:
             end = at + 1
             break
@@ -85,14 +90,12 @@ def find_pass(
 
 def find_barriers_of_pass(kernel: Kernel, is_right_without: Callable[[Sequence[str]], bool | None]) -> Culprit | None:
     """For a kernel with barriers of its author's: the pass, if the fault is in those that the compiler has added."""
-    lower(kernel, [observer := _BetweenPasses(kernel.func)])
-    return _by_leaving_out([name for name, _ in observer.stages if name == _SPECIALISING], is_right_without)
+    return _by_leaving_out([name for name, _ in _stages_of(kernel) if name == _SPECIALISING], is_right_without)
 
 
 def pipelining_pass(kernel: Kernel) -> Culprit:
     """For a kernel that gives other values without `PIPELINING_PASSES`."""
-    lower(kernel, [observer := _BetweenPasses(kernel.func)])
-    name = _SPECIALISING if _SPECIALISING in dict(observer.stages) else _PIPELINING
+    name = _SPECIALISING if _SPECIALISING in dict(_stages_of(kernel)) else _PIPELINING
     return Culprit(name, f"the pass {name} pipelines that loop, which must not change a value")
 
 

@@ -1,4 +1,4 @@
-"""Runs a launch's PTX on the inputs that its source has run on, compares the two, and says whose fault a finding is."""
+"""Runs a launch's PTX on the inputs that its source has run on, and compares the two."""
 
 from __future__ import annotations
 
@@ -10,22 +10,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tiletools.core.compatibility.nodes import PrimFunc
-from tiletools.core.devices.simulated.attribution import attributed
-from tiletools.core.devices.simulated.culprit_pass import (
-    LACKS_A_BARRIER,
-    PIPELINING_PASSES,
-    find_barriers_of_pass,
-    find_pass,
-    pipelined_loops,
-    pipelining_pass,
-    placer_of_barriers,
-)
+from tiletools.core.devices.simulated.culprit_pass import LACKS_A_BARRIER, PIPELINING_PASSES, pipelined_loops
 from tiletools.core.devices.simulated.device_calls import CompiledKernel
 from tiletools.core.devices.simulated.launch_tensors import LaunchTensors
 from tiletools.core.devices.simulated.level_comparison import Deviation, difference
 from tiletools.core.devices.simulated.ptx_arguments import by_memory, prepare_pass
+from tiletools.core.devices.simulated.ptx_blame import PtxBlame
 from tiletools.core.model.failure import Failed
-from tiletools.core.model.finding import NO_SOURCE_LEVEL, Fault, Finding, SimulatedLaunch
+from tiletools.core.model.finding import Fault, Finding, SimulatedLaunch
 from tiletools.core.model.kernel import Kernel, Launch
 from tiletools.core.simulator.metering import Ration
 from tiletools.core.simulator.number_types import Array, NotModelled
@@ -34,8 +26,6 @@ from tiletools.core.simulator.ptx_level.ptx_launch import PtxOutcome, run_out_of
 from tiletools.core.simulator.source_level.engine import LaunchSetting
 from tiletools.core.simulator.source_level.execution import Execution, GlobalMemory, SourceLaunch, TensorArgument
 from tiletools.core.simulator.source_level.kernel_program import KernelProgram
-
-_OF_SYNCHRONISATION = (Fault.RACE, Fault.DEADLOCK, Fault.UNINITIALISED)
 
 
 @dataclass
@@ -76,7 +66,8 @@ class PtxCheck:
         )
         outputs = by_memory(run) if outcome.is_whole else {}
         record = replace(record, level="ptx", sampled=is_sampled and run.blocks_run > 0)
-        findings, is_reordered = self._blamed(findings, has_values, seeks_pass), self._program.orders_by_hand
+        findings = self._blame(has_values).of(findings, seeks_pass=seeks_pass)
+        is_reordered = self._program.orders_by_hand
         return PtxResult(record, findings, outcome.work, outcome.is_halted, outputs, bool(unclear and is_reordered))
 
     def _judged(
@@ -170,38 +161,10 @@ class PtxCheck:
                     return [Finding(Fault.MISMATCH, message, None)]
         return []
 
-    def _blamed(self, findings: list[Finding], has_values: bool, seeks_pass: bool) -> list[Finding]:
-        kernel = self._kernel
-        by_hand = self._program.synchronises_by_hand or kernel.pass_configs.get("tl.disable_thread_storage_sync")
-        is_crooked = any(each.offset % 16 for each in self._launch.arguments)
-        findings = [attributed(replace(each, position=each.position or kernel.position), kernel) for each in findings]
-        findings.sort(key=lambda each: list(Fault).index(each.kind))
-        kind = findings[0].kind if findings else None
-        if not kind or (is_crooked and kind is Fault.MISALIGNED):
-            return findings
-
-        def is_right_without(names: Sequence[str]) -> bool | None:
-            return self._is_right_without(names, has_values)
-
-        if by_hand and kind in _OF_SYNCHRONISATION:
-            if not (culprit := find_barriers_of_pass(kernel, is_right_without)):
-                return findings
-        elif self._source.reason and kind is Fault.MISMATCH:
-            culprit = pipelining_pass(kernel)
-        elif self._source.reason:
-            if not (kind in _OF_SYNCHRONISATION and (culprit := find_barriers_of_pass(kernel, is_right_without))):
-                return [replace(findings[0], message=f"{findings[0].message}\n{NO_SOURCE_LEVEL}"), *findings[1:]]
-        elif not seeks_pass:
-            return [replace(each, blame="compiler") for each in findings]
-        else:
-            shows_in_ir = has_values and kind not in (Fault.RACE, Fault.DEADLOCK, Fault.MISALIGNED)
-            culprit = find_pass(kernel, self._is_right if shows_in_ir else lambda func: None, is_right_without)
-            culprit = culprit if culprit.name else placer_of_barriers(findings[0]) or culprit
-        assert culprit
-        first, *others = (replace(each, blame="compiler", pass_name=culprit.name) for each in findings)
-        if kind is Fault.MISMATCH and (loop := culprit.loop_in(kernel)):
-            first = replace(first, position=loop, other=None if self._source.reason else first.position)
-        return [replace(first, message=f"{first.message}\n{culprit.evidence}"), *others]
+    def _blame(self, has_values: bool) -> PtxBlame:
+        by_hand, is_right = self._program.synchronises_by_hand, self._is_right if has_values else None
+        without = functools.partial(self._is_right_without, has_values=has_values)
+        return PtxBlame(self._kernel, self._launch, by_hand, not self._source.reason, is_right, without)
 
     def _is_right_without(self, names: Sequence[str], has_values: bool) -> bool | None:
         try:
