@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _work(args: argparse.Namespace) -> Result:
     request = request_from(args, simulating=Simulating(args.budget or None))
-    from tiletools.autodd.failure_finding import first_survey
+    from tiletools.autodd.failure_finding import FirstRun
     from tiletools.autodd.judging.running.opinion import Opinion
     from tiletools.autodd.judging.survey import NothingToReduce
     from tiletools.autodd.reduction import Options
@@ -82,11 +82,10 @@ def _work(args: argparse.Namespace) -> Result:
         options = replace(options, check=args.check, good=good, sanitize=args.sanitize, workers=workers)
         options = replace(options, output_named=bool(args.output))
         check_output(output, path)
-        begun = pool.submit(first_survey, request, options, terminal.echo)
+        begun = FirstRun(request, options, pool, terminal.echo)
         from tiletools.autodd.reducer import Reducer
 
         reducer = Reducer(request, options, lambda best: _show_progress(reducer, best, update))
-        reducer.on_output = terminal.echo
         try:
             best = reducer.run(begun)
         except NothingToReduce as nothing:

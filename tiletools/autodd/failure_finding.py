@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 
 from tiletools.autodd.judging import trial
 from tiletools.autodd.judging.goal import error_text
@@ -13,7 +14,18 @@ from tiletools.core.model.request import Request
 from tiletools.core.workers.runner import Limits, shared_workers
 
 
-def first_survey(request: Request, options: Options, echo: Callable[[str], None] | None = None) -> Survey:
+class FirstRun:
+    """Starts at once. The failure is `found`, and then `located`. `echo` gets what the script prints."""
+
+    def __init__(
+        self, request: Request, options: Options, pool: Executor, echo: Callable[[str], None] | None = None
+    ) -> None:
+        self.echo = echo
+        self.found = found = pool.submit(_first_survey, request, options, echo)
+        self.located = pool.submit(lambda: found.result().located(options.workers or shared_workers()))
+
+
+def _first_survey(request: Request, options: Options, echo: Callable[[str], None] | None) -> Survey:
     """The quick survey finds most failures. For the rest, and for "it does not fail", `check` has the last word."""
     workers, limits = options.workers or shared_workers(), Limits(seconds=options.timeout)
     workers.prepare(warm_up)

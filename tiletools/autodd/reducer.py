@@ -8,12 +8,12 @@ import functools
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from tiletools.autodd.failure_finding import first_survey
+from tiletools.autodd.failure_finding import FirstRun
 from tiletools.autodd.judging.bare_kernels import Reuse
 from tiletools.autodd.judging.by_simulator.first_simulation import lacks_source_level, observe_simulated
 from tiletools.autodd.judging.by_simulator.on_the_card import confirm_on_card, for_any_card
@@ -93,7 +93,7 @@ class Reducer:
         self.request, self.options, self._on_progress = request, options, on_progress
         self.best: Reduction | None = None
         self.survey: Survey | None = None
-        self.on_output: Callable[[str], None] | None = None  # gets what the script prints in its first run
+        self._echo: Callable[[str], None] | None = None
         self._started = time.monotonic()
         self._saved = ""
 
@@ -102,8 +102,8 @@ class Reducer:
         """Whether `best` is a text that was seen to fail, and not just the script."""
         return bool(self._saved)
 
-    def run(self, begun: Future[Survey] | None = None) -> Reduction:
-        """Do it all. `first_survey` may have `begun` already."""
+    def run(self, begun: FirstRun | None = None) -> Reduction:
+        """Do it all. The first run may have `begun` already."""
         try:
             self._reduce(begun)
         except KeyboardInterrupt:
@@ -113,21 +113,23 @@ class Reducer:
         assert self.best
         return self.best
 
-    def _reduce(self, begun: Future[Survey] | None) -> None:
+    def _reduce(self, begun: FirstRun | None) -> None:
         script, options = self.request.script, self.options
         workers = options.workers or shared_workers()
         with (
             contextlib.closing(FreshPython(preload="tilelang" in script.text)) as fresh,
             job_threads(options.jobs) as pool,
         ):
+            first = begun or FirstRun(self.request, options, pool)
+            self._echo = first.echo
             try:
-                found = begun.result() if begun else first_survey(self.request, options, self.on_output)
+                found = first.found.result()
             except NothingToReduce as nothing:
                 fresh.close()
                 self._reduce_running(nothing, workers, pool)
             else:
                 with contextlib.closing(Reuse(workers, found.run.request, found.goal)) as reuse:
-                    self._reduce_dry(found, workers, pool, fresh, reuse)
+                    self._reduce_dry(first, workers, pool, fresh, reuse)
             self._update(rewrite="")
 
     def _begin(self, found: Survey) -> Privacy:
@@ -150,14 +152,15 @@ class Reducer:
             return None
         return Likeness(found, Limits(seconds=options.timeout + 60), workers, pool, real, options.behaviour, reuse)
 
-    def _reduce_dry(self, found: Survey, workers: Runner, pool: Executor, fresh: FreshPython, reuse: Reuse) -> None:
+    def _reduce_dry(self, first: FirstRun, workers: Runner, pool: Executor, fresh: FreshPython, reuse: Reuse) -> None:
+        likeness = self._likeness(first.found.result(), workers, pool, None, reuse)  # it need not wait for the line
+        found = first.located.result()
         failure = found.goal.failure
         privacy = self._begin(found)
         if self.options.verdict and failure and (whole := why_unshrunk(failure)):
             self._save(kernel_alone(found, privacy.allows, workers))
             self._note(f"it is the same kernel, and is not shrunk: {whole}")
             return
-        likeness = self._likeness(found, workers, pool, None, reuse)
         oracle = strategy.oracle_for(found, self.options, workers, reuse)
         search = Search(oracle, pool, self.options.jobs, self._searched, privacy.allows)
         plain = strategy.shrink(search, found, oracle)
@@ -213,7 +216,7 @@ class Reducer:
     def _reduce_on_gpu(self, dry: Run[object], place: Runner, workers: Runner, pool: Executor) -> None:
         """The whole reduction of a script that compiles, and whose kernels can be launched."""
         options, text = self.options, self.options.err_msg or None
-        seen = first_runs.observe(dry, text, options.timeout, place, sanitized=options.sanitize, echo=self.on_output)
+        seen = first_runs.observe(dry, text, options.timeout, place, sanitized=options.sanitize, echo=self._echo)
         if not seen.hits:
             if not options.good or seen.run.failure:
                 raise first_runs.nothing_to_reduce(seen, text, options.sanitize)

@@ -35,11 +35,12 @@ def isolate(definition: Definition, kernel: Kernel | None) -> list[Isolated]:
     adopt_kernel_packages()  # their macros and helpers are copied, so that the program does without them
     found: list[Isolated] = []
     forms = (_as_prim_func, _as_eager) if definition.eager else (_as_prim_func,)
-    for form, exact in ((form, exact) for form in forms for exact in (False, True)):
+    choices = dict.fromkeys(_options(kernel, exact=exact) for exact in (False, True))
+    for form, options in itertools.product(forms, choices):
         extraction = Extraction(definition.scope)
         # This reads the script's objects, which may raise anything. The whole script is then reduced instead.
         with contextlib.suppress(Exception):
-            text = extraction.text(*form(extraction, definition, _options(kernel, exact=exact)))
+            text = extraction.text(*form(extraction, definition, options))
             lines = {position: head(node) for position, node in extraction.lines.items()}
             found += [] if any(each.text == text for each in found) else [Isolated(text, lines)]
     return found

@@ -126,6 +126,7 @@ class Likeness:
         deep = (late or behaviour or found.depth) and found.depth is not Depth.SOURCE
         self._depth, self._deeper = found.depth, deepest(Depth.QUICK) if deep else Depth.SOURCE
         self._outcomes: dict[object, Failure | None] = {}
+        self._scripts: dict[object, Failure | None] = {}  # its own, by arch and pass configs
         # The reproducer has no other kernel.
         whose = failure.kernel if failure and failure.kernel_index is not None and not real else self._request.kernel
         self._original = replace(self._request, kernel=whose)
@@ -147,7 +148,8 @@ class Likeness:
         is_nvccs = self._switchable and self._failure and self._failure.stage is Stage.NVCC and self._depth is None
         if is_nvccs and _alike(self._failure, found := self._failure_of(self._original, arch, configs, None)):
             return found
-        return self._failure_of(self._original, arch, configs, self._deeper)
+        self._scripts[arch, repr(configs)] = found = self._failure_of(self._original, arch, configs, self._deeper)
+        return found
 
     @functools.cached_property
     def _traits(self) -> list[Trait]:
@@ -185,7 +187,10 @@ class Likeness:
 
         def is_the_scripts(trait: Trait) -> bool:
             """What it does with switches was only presumed."""
-            return not (self._switchable and trait.pass_configs) or _alike(
+            if not (self._switchable and trait.pass_configs):
+                return True
+            seen = self._scripts.get((trait.arch, repr(trait.pass_configs)))
+            return bool(seen and _alike(trait.failure, seen)) or _alike(
                 trait.failure, self._failure_of(self._original, trait.arch, trait.pass_configs, trait.depth)
             )
 

@@ -71,6 +71,10 @@ class Survey:
     peak_bytes: int
     libraries: tuple[str, ...] = ()  # the modules that it loads beside TileLang
 
+    def located(self, workers: Runner) -> Survey:
+        """With its failure on the line that causes it."""
+        return replace(self, goal=replace(self.goal, failure=_located(self.run, self.goal.failure, workers)))
+
 
 def warm_up() -> None:
     """In the fork server: pay once what each candidate would pay again."""
@@ -82,7 +86,7 @@ def warm_up() -> None:
 def survey(
     request: Request, text: str | None, limits: Limits, workers: Runner, jobs: int, echo: Callable[[str], None] | None
 ) -> Survey:
-    """Run the script and find the failure. Raises `NothingToReduce`."""
+    """Run the script and find the failure, but not yet its line. Raises `NothingToReduce`."""
     request = replace(request, locate=False, strict=False)
     imports = AddedModules()
     setup, finish = lambda _: imports.begin(), functools.partial(_remains, imports)
@@ -98,7 +102,6 @@ def survey(
                 )
 
         run = start(request, _cuda_of, on_event=check_syntax, on_output=echo)
-        located = {run.failure: _located(run, run.failure, workers)}  # it need not wait for the checks
         suspects = [index for index, check in checks.items() if check.result().failure]
     ended, fully = run, False
     if (ending := run.ending).placeholders and not run.kernels and not run.failure and not _is_for_a_gpu(request):
@@ -110,14 +113,12 @@ def survey(
             run, fully = start(request, judging_hooks(trial.deepest(Depth.FULL))[0]), True
     goal = _goal_in(run, text)
     failure = goal.failure if goal else run.failure
-    placed = located.get(failure) or _located(run, failure, workers)
     if goal is None:
-        raise _nothing(replace(run, failure=placed), text)
+        raise _nothing(replace(run, failure=_located(run, failure, workers)), text)
     remains = run.ending.value if failure is run.failure else None
     if remains is None and failure and failure.kernel_index is not None and not goal.printed:
         remains = _isolate_again(run.request, failure.kernel_index, limits, workers)
     remains = remains or _Remains()
-    goal = replace(goal, failure=placed)
     used, caught = ended.ending.value or _Remains(), failure is not run.failure
     isolated = [] if goal.printed else remains.isolated
     depth = trial.deepest(Depth.FULL) if fully and goal.printed else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -157,12 +156,13 @@ def keep_alike(search: Search, likeness: Likeness, args: Sequence[str], *, searc
         each for each in likeness.lacked_by(search.history[-1].program, args) if each not in (*kept, *lost)
     ]:
         texts = [each.program for each in search.history]
-        lost += [each for each in lacked if not likeness.has(texts[0], args, each)]
+        # The first text is the slowest to compile, and a later one that has a trait mostly speaks for it.
+        asks_first = any(each.round_sizes or each.same_pass for each in lacked)
+        if asks_first or _count_alike(texts, likeness, args, lacked) == 1:
+            lost += [each for each in lacked if not likeness.has(texts[0], args, each)]
         if new := [each for each in lacked if each not in lost]:
             kept += new
-            lacks = functools.partial(_lacks_any, likeness, args, new)
-            count = bisect.bisect_left(texts, True, 1, len(texts) - 1, key=lacks)
-            del search.history[count:]
+            del search.history[_count_alike(texts, likeness, args, new) :]
             if searching:
                 stricter, runs = Stricter(judge, likeness, args, tuple(kept)), isinstance(judge, SimulatedJudge)
                 search.adopt(
@@ -171,5 +171,10 @@ def keep_alike(search: Search, likeness: Likeness, args: Sequence[str], *, searc
     return [each for each in lost if not each.round_sizes]
 
 
-def _lacks_any(likeness: Likeness, args: Sequence[str], traits: Sequence[Trait], text: str) -> bool:
-    return not all(likeness.has(text, args, each) for each in traits)
+def _count_alike(texts: Sequence[str], likeness: Likeness, args: Sequence[str], traits: Sequence[Trait]) -> int:
+    """How many of the texts have these traits, if the first has them and the last has not."""
+
+    def lacks_any(text: str) -> bool:
+        return not all(likeness.has(text, args, each) for each in traits)
+
+    return bisect.bisect_left(texts, True, 1, len(texts) - 1, key=lacks_any)

@@ -120,9 +120,10 @@ def adopt_package(folder: str | os.PathLike[str]) -> None:
 
 def adopt_kernel_packages() -> None:
     """`adopt_package` for each loaded one that uses TileLang."""
+    platform = {*_FRAMEWORKS, "tvm", "tiletools", *sys.stdlib_module_names}  # they have thousands of modules
     for name, module in list(sys.modules.items()):
-        names = vars(module) if type(module) is ModuleType else {}
-        if _owner(file := str(names.get("__file__") or "")) is _Owner.PACKAGE and _uses_tilelang(names):
+        names = vars(module) if type(module) is ModuleType and name.partition(".")[0] not in platform else {}
+        if _uses_tilelang(names) and _owner(file := str(names.get("__file__") or "")) is _Owner.PACKAGE:
             folders = getattr(sys.modules.get(name.partition(".")[0]), "__path__", ())
             for folder in folders:
                 adopt_package(folder)
