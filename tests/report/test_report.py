@@ -102,6 +102,7 @@ def test_the_users_files_in_the_folder_stay(tiletools, write, tmp_path):
     assert (tmp_path / result["reproducer"]).read_text().startswith("raise ValueError")
 
 
+@pytest.mark.slow("[15]")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_it_with_what_is_known(write, verdicts, tmp_path, number):
     words = ["report", verdicts / "window_median.py", "--timeout", "2", "-o", "out"]

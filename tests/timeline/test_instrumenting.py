@@ -28,6 +28,7 @@ def test_outside_a_session_marks_leave_the_cuda_as_it_was(cuda, load, marked, wr
     assert cuda(load(marked).build(256), arch) == cuda(load(bare).build(256), arch)
 
 
+@pytest.mark.slow("sm_80")
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_pipelining_and_warp_specialisation_stay_as_they_were(cuda, instrument, load, operators, arch):
     func = load(operators / "flash_attention.py").build_attention.get_tir(1, 2, 512, 64)

@@ -17,7 +17,7 @@ from tiletools.autodd.failure_finding import FirstRun
 from tiletools.autodd.judging.bare_kernels import Reuse
 from tiletools.autodd.judging.by_simulator.first_simulation import lacks_source_level, observe_simulated
 from tiletools.autodd.judging.by_simulator.on_the_card import confirm_on_card, for_any_card
-from tiletools.autodd.judging.confirm import FreshPython
+from tiletools.autodd.judging.confirm import FreshPython, take_python
 from tiletools.autodd.judging.goal import Goal
 from tiletools.autodd.judging.gpu import first_runs
 from tiletools.autodd.judging.gpu.confirmation import shows_on_gpu
@@ -116,16 +116,14 @@ class Reducer:
     def _reduce(self, begun: FirstRun | None) -> None:
         script, options = self.request.script, self.options
         workers = options.workers or shared_workers()
-        with (
-            contextlib.closing(FreshPython(preload="tilelang" in script.text)) as fresh,
-            job_threads(options.jobs) as pool,
-        ):
+        with contextlib.ExitStack() as lent, job_threads(options.jobs) as pool:
+            lent.callback((fresh := take_python(preload="tilelang" in script.text)).release)
             first = begun or FirstRun(self.request, options, pool)
             self._echo = first.echo
             try:
                 found = first.found.result()
             except NothingToReduce as nothing:
-                fresh.close()
+                lent.close()
                 self._reduce_running(nothing, workers, pool)
             else:
                 with contextlib.closing(Reuse(workers, found.run.request, found.goal)) as reuse:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,12 +18,14 @@ _START_SECONDS = 8  # allowed for importing TileLang
 _NO_CUDA = "AssertionError: Torch not compiled with CUDA"  # no check of the program's has failed then
 _UNTRACED = {"PYTHONUNBUFFERED": "1", "TL_LOWER_TRACE": "0", "TILELANG_PASS_DIFF": "0", SWITCH: "0"}
 
+_kept: list[FreshPython] = []
+
 
 class FreshPython:
     """An interpreter with none of our patches. With `preload` it imports TileLang while the reduction goes on."""
 
     def __init__(self, *, preload: bool, gpu: bool = False) -> None:
-        self.preloaded = preload
+        self.preloaded, self._has_served = preload, False
         entry = f"{fresh.__name__}:{'serve_with_tilelang' if preload else 'serve_bare'}"
         program = ServerProgram(entry, _UNTRACED if gpu else {**_UNTRACED, "CUDA_VISIBLE_DEVICES": ""})
         self._workers = Workers(program, may_last=preload and not gpu)
@@ -31,7 +34,7 @@ class FreshPython:
         """Whether the program would do nothing but import before it imports TileLang."""
         before, found, _ = text.partition("import tilelang")
         only_imports = all(line.startswith(("import ", "from ")) for line in before.splitlines() if line)
-        return not self._workers.closed and (not self.preloaded or (bool(found) and only_imports))
+        return not self.is_closed and (not self.preloaded or (bool(found) and only_imports))
 
     def shows(self, name: str, text: str, goal: Goal, limits: Limits, args: Sequence[str] = ()) -> bool:
         """Run a program as a file of this name, and say whether it meets the goal with no help from the guard."""
@@ -41,6 +44,7 @@ class FreshPython:
             outcome = self._workers.run(fresh.run_file, name, text, tuple(args), limits=limits)
         except WriteRefused:
             return False
+        self._has_served = True
         failure, death, output = goal.failure, outcome.failure, outcome.output
         if outcome.value == fresh.REFUSED or (death and death.message.endswith(f"status {fresh.REFUSED}")):
             return False
@@ -53,9 +57,30 @@ class FreshPython:
             return death is not None and death.name == failure.name
         return ending in ("exception", "signal") and (failure.name == "SystemExit" or failure.is_shown_in(output))
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether it has ended."""
+        return self._workers.closed
+
+    def release(self) -> None:
+        """Keep it for `take_python` if it has loaded TileLang, and else end it."""
+        if self.preloaded and self._has_served:
+            _kept.append(self)
+            atexit.register(self.close)
+        else:
+            self.close()
+
     def close(self) -> None:
         """End the interpreter and all that it started."""
         self._workers.close()
+
+
+def take_python(*, preload: bool) -> FreshPython:
+    """The one that an earlier reduction has released, or a new one. Each program runs in a fork of it."""
+    with contextlib.suppress(IndexError):
+        if preload and not (kept := _kept.pop()).is_closed:
+            return kept
+    return FreshPython(preload=preload)
 
 
 def shows_with_gpu(name: str, text: str, goal: Goal, limits: Limits, args: Sequence[str]) -> bool:
