@@ -34,6 +34,14 @@ def test_an_error(stage, name, message, party):
     assert responsibility_for(Failure(stage, "exception", name, message)).party == party
 
 
+@pytest.mark.parametrize(("keywords", "party"), [("stage=[1, 0]", "author"), ("num_stages=2", "compiler")])
+def test_a_use_before_its_value_is_the_fault_of_whoever_has_set_the_stages(write, keywords, party):
+    message = "Check failed: a <= b : ValueError: statement with x:\n y\n z\n w in stage 0 cannot depends on statement"
+    path = write(f"for k in T.Pipelined(4, {keywords}):\n    T.gemm(a, b, c)\n")
+    failure = Failure(Stage.LOWER, "exception", "InternalError", message, file=str(path), line=2)
+    assert responsibility_for(failure).party == party
+
+
 def test_a_crash():
     assert responsibility_for(Failure(Stage.LOWER, "signal", "SIGFPE", "killed by SIGFPE")).party == "compiler"
 

@@ -50,6 +50,10 @@ _STATES_A_RULE = re.compile(
 _OF_THE_USERS = re.compile(r"(?i)\b[MNK]\b|tile|block|thread|warp|shape|extent|size|dim|d?type|scope|num_stages")
 _OF_THE_COMPILERS = re.compile(r"\w+Node\b|nullptr|\.defined\(\)|Unresolved call|[Ii]nternal")
 _OF_LAYOUTS = re.compile(r"Layout infer conflict|no available layout|Inconsistent layouts")
+_OF_A_SCHEDULE = re.compile(
+    r"cannot depends? on statement|cannot have the same order|pipeline cannot be reordered|scheduled scalar Bind"
+    r"|(Stage|Order) of the software pipeline is not defined"
+)
 _OWN_C = re.compile(r"prelude|import_source|call_extern|call_pure_extern|CUDASourceCodeKernel")
 _OWN_BUGS = ("KeyError", "IndexError", "AttributeError", "RecursionError", "UnboundLocalError", "NotImplementedError")
 
@@ -88,6 +92,9 @@ def _of_an_error(failure: Failure) -> Responsibility:
     text = "\n".join(failure.message.split("\n")[:3])
     if why := next((why for pattern, why in _RULES if re.search(pattern, text)), None):
         return Responsibility("author", why)
+    if _OF_A_SCHEDULE.search(failure.message) and _has_own_schedule(failure.position):
+        why = "The order and the stages that T.Pipelined is given must fit its body, and put no use before its value."
+        return Responsibility("author", why)
     if _OF_LAYOUTS.search(text):
         why = "The kernel's operations need a fragment's elements in different threads, and the compiler moves none."
         return Responsibility("unclear", f"{why} A small change of the kernel most often avoids that.")
@@ -115,6 +122,13 @@ def _of_an_error(failure: Failure) -> Responsibility:
     return Responsibility(
         "compiler", "One of the compiler's own assumptions does not hold; the message states no rule for kernels."
     )
+
+
+def _has_own_schedule(position: Position | None) -> bool:
+    """Else it is TileLang that has planned the pipeline."""
+    calls = (each for each in ast.walk(read_tree(position.file)) if isinstance(each, ast.Call)) if position else ()
+    loops = (each for each in calls if ast.unparse(each.func).endswith("Pipelined"))
+    return any(keyword.arg in ("order", "stage") for each in loops for keyword in each.keywords)
 
 
 def _is_in_a_text_of_c(position: Position | None) -> bool:
