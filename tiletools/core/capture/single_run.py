@@ -72,6 +72,7 @@ def run_once(
         command_writes.note(request.script, kept)
     request = replace(request, allow_writes=False)  # for the runs that are derived from this one
     ending = replace(outcome.value or Ending(outcome.failure), modules=modules, kept_writes=kept.paths)
+    imported_files.update(str(request.script.root / f"{name}.py") for name in ending.placeholders)  # yet to be written
     if (crash := outcome.failure) and crash.kernel_index in kernels:
         collect(replace(kernels[crash.kernel_index], failure=crash))
     first = next((each.failure for each in kernels.values() if each.failure), None) if request.keep_going else None

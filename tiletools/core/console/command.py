@@ -22,7 +22,7 @@ from typing import Any
 
 from tiletools.core.console import terminal
 from tiletools.core.console.several import each_input, joined
-from tiletools.core.console.watching_files import changed_figures, wait_for_a_save
+from tiletools.core.console.watching_files import changed_figures, figures_in, wait_for_a_save
 from tiletools.core.errors import NoKernels, ToolError, UsageError
 from tiletools.core.model.failure import Failed, Failure
 from tiletools.core.model.ipynb import cell_at
@@ -95,11 +95,10 @@ def _keep_watch(
         if (status := _conclude(results, wants_json)) == 130 or (status == 2 and not known):
             return status
         for name, result in results:
-            changes = changed_figures(known.get(name, {}), result.json)
+            changes = changed_figures(known.get(name, {}), figures := dict(figures_in(result.json)))
             for line in changes or ["no figure has changed"] * (name in known and not result.exit_status):
                 terminal.say(f"since the last run: {line}", "bold cyan", stderr=wants_json)
-            news = {key: each for key, each in result.json.items() if each != [] or key == "findings"}
-            known[name] = {**known.get(name, {}), **news}  # a run that fails early leaves the figures as they were
+            known[name] = {**known.get(name, {}), **figures}  # a run that fails early leaves them as they were
         terminal.say("watching for a save; Ctrl-C ends it", "dim")
         wait_for_a_save({*scripts, *imported_files}, started)
         linecache.checkcache()

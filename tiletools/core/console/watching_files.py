@@ -28,9 +28,8 @@ def wait_for_a_save(files: Collection[str], since: int) -> None:
             return
 
 
-def changed_figures(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """A line for each figure in which two of a command's JSON objects differ."""
-    old, new = dict(_figures(before)), dict(_figures(after))
+def changed_figures(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """A line for each figure that both have, and in which they differ."""
     return [
         f"{name}: {_shown(old[name])} -> {_shown(new[name])}" for name in new if old.get(name, new[name]) != new[name]
     ]
@@ -40,7 +39,8 @@ def _shown(value: object) -> str:
     return f"{value:,}" if type(value) is int else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _figures(document: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+def figures_in(document: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """Those of a command's JSON object, by name."""
     yield from ((key, document[key]) for key in ("verdict", "checks_passed") if key in document)
     if "findings" in document:
         yield "findings", len(document["findings"])
