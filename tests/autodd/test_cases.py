@@ -90,3 +90,20 @@ def test_an_earlier_kernels_failure_in_nvcc_comes_before_a_later_one_in_a_pass(w
     with pytest.raises(KeyboardInterrupt):
         reduce(write(first + second), on_progress=stop)
     assert seen == ["nvcc"]
+
+
+def test_an_error_that_nvrtc_does_not_have_is_reduced_with_nvcc(write):
+    script = """
+        import tilelang
+        import tilelang.language as T
+
+        @T.prim_func
+        def clash(Y: T.Tensor((1,))):
+            with T.Kernel(1, prelude="constexpr float gamma = 2;"):
+                Y[0] = 0
+
+        tilelang.compile(clash, target={"kind": "cuda", "arch": "sm_80"})
+        print("built")
+    """
+    result = reduce(write(script), check=False)
+    assert (result.confirmed, "gamma" in result.text, "print" in result.text) == (True, True, False), result.notes

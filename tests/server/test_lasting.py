@@ -145,7 +145,9 @@ def test_nothing_is_compiled_twice_unless_it_may_differ(shell, project):
     assert check(**own) is None
     (project / "own.h").write_text("#error changed\n")
     assert "changed" in check(**own)["message"]
-    # Only nvcc has the C library's headers, and so refuses this name.
+    # Only nvcc has the C library's headers, and so refuses these names.
+    assert check(PRELUDE="__device__ int one() { constexpr int gamma = 1; return gamma; }") is None
+    assert check(PRELUDE="constexpr int gamma = 1; __device__ int one() { return gamma; }")["stage"] == "nvcc"
     (project / "kernel.py").write_text(KERNEL.replace("X", "BUFSIZ"))
     assert check()["stage"] == "nvcc"
 
@@ -171,8 +173,10 @@ def test_watch_runs_again_when_a_module_is_saved(shell, project):
     assert json.loads(command.stdout.readline())["failure"] is None
     (project / "sizes.py").write_text("BLOCK = \n")
     assert json.loads(command.stdout.readline())["failure"]["name"] == "SyntaxError"
+    (project / "sizes.py").write_text("from later import BLOCK\n")
+    assert "later" in command.stdout.readline()
     (project / "new").write_text("BLOCK = 32\n")
-    (project / "new").rename(project / "sizes.py")
+    (project / "new").rename(project / "later.py")
     assert next(line for line in command.stderr if "block:" in line).endswith("(64, 1, 1) -> (32, 1, 1)\n")
     command.send_signal(signal.SIGINT)
     command.communicate()

@@ -113,6 +113,21 @@ def test_each_kind_of_barrier_is_missed(simulate, write, arch, statement, kind, 
     assert (first["kind"], words in first["message"]) == (kind, True)
 
 
+def test_c_code_that_only_nvcc_refuses_is_not_clean(tiletools, write):
+    script = """
+        import torch, tilelang, tilelang.language as T
+
+        @T.prim_func
+        def clash(Y: T.Tensor((1,))):
+            with T.Kernel(1, prelude="constexpr int signgam = 2;"):
+                Y[0] = 0
+
+        tilelang.compile(clash)(torch.zeros(1, device="cuda"))
+    """
+    done = tiletools("simulate", write(script), "--json")
+    assert (done.returncode, json.loads(done.stdout)["failure"]["stage"]) == (1, "nvcc")
+
+
 @pytest.mark.parametrize(("off", "verdict"), [("0", "clean"), ("1", "faulty")])
 def test_c_code_gets_its_values_from_the_ptx(simulate, write, off, verdict):
     result = simulate(write(IN_C.replace("OFF", off)))

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         default=60.0,
         help="a longer run is a hang (default: 60)",
     )
-    text = "fork each candidate from a warm process (runner, the default), or start a new interpreter (subproc)"
+    text = "run candidates in forks of a warm process (runner, the default), or start a new interpreter (subproc)"
     parser.add_argument("--backend", choices=("runner", "subproc"), default="runner", help=text)
     text = "the result must fail and work where the script does, on sm_80, sm_90a and sm_100a (default: for a kernel)"
     parser.add_argument("--check", action=argparse.BooleanOptionalAction, help=text)

@@ -13,9 +13,9 @@ from tiletools.core.compiler import shared_lowering
 from tiletools.core.compiler.arch_limits import Footprint, exceeded_limit, needs_of
 from tiletools.core.compiler.backends import build_as_tilelang, build_launcher
 from tiletools.core.compiler.kernel_warnings import KernelWarning
-from tiletools.core.compiler.lowering import Lowered, lower, lowered_once, require_features
+from tiletools.core.compiler.lowering import Lowered, lower, lowered_once, require_features, running_nvcc
 from tiletools.core.compiler.shared_lowering import lower_whole, once_for
-from tiletools.core.cuda.toolchain import Usage
+from tiletools.core.cuda.toolchain import Usage, check_cuda
 from tiletools.core.devices.host_code import refusal
 from tiletools.core.model.failure import Failed, Failure, Stage
 from tiletools.core.model.kernel import Kernel, Launch
@@ -96,8 +96,23 @@ def _build(kernel: Kernel, lowered: Lowered, depth: Depth) -> tuple[Sequence[Usa
     return built.usage, built.unbuilt
 
 
-def depth_to_show(kernel: Kernel, failure: Failure) -> Depth | None:
+def _takes_nvcc(kernel: Kernel, failure: Failure, limits: Limits, workers: Runner) -> bool:
+    """Whether NVRTC does not have nvcc's error, as for a name that clashes with one of the C library's."""
+    if failure.stage is not Stage.NVCC or failure.origin == "ptxas" or kernel.compiler != "nvcc":
+        return False
+    return not failure.same_as(workers.run(_look_with_nvrtc, kernel, limits=limits).failure)
+
+
+def _look_with_nvrtc(kernel: Kernel) -> None:
+    cuda = lower(kernel).cuda
+    with running_nvcc(kernel):
+        check_cuda(cuda, kernel.arch, kernel.pass_configs, "frontend")
+
+
+def depth_to_show(kernel: Kernel, failure: Failure, limits: Limits, workers: Runner) -> Depth | None:
     """The least at which `judging_hooks` meet a failure; None if the passes and a look at the CUDA by NVRTC do."""
+    if _takes_nvcc(kernel, failure, limits, workers):
+        return Depth.FULL
     if failure.stage is Stage.RUN:
         return Depth.SOURCE
     if failure.stage is Stage.CODEGEN and (failure.origin == "host" or not is_usual(kernel)):

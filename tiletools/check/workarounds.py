@@ -134,9 +134,11 @@ def _when_compiling(
     slow = failure.type == "timeout"
     brief = replace(limits, lowering=min(limits.lowering or SLOW_PROBE_SECONDS, SLOW_PROBE_SECONDS)) if slow else limits
 
+    depth = depth_to_show(kernel, failure, limits, runner)
+
     def probe(switches: Sequence[Switch]) -> Failure | None:
         changed = kernel.with_configs(dict(switches))
-        if not (depth := depth_to_show(kernel, failure)):
+        if not depth:
             return runner.run(_probe, changed, failure, limits=brief).failure
         found = examine(changed, launches, depth, brief, runner)
         return found.failure or next(iter(found.refusals.values()), None)

@@ -48,9 +48,10 @@ class Inquest:
         return own
 
     def others_compiled(self, own: Column) -> tuple[Column, ...]:
-        """For a script that does not compile. They are quick, and nvcc has yet to see those without a failure."""
+        """For a script that does not compile. nvcc may have yet to see those without a failure."""
         is_pythons = own.failure and own.failure.stage is Stage.SCRIPT
-        return () if is_pythons else tuple(self.checker.dry(self._other_archs(own), named=False, quick=True))
+        quick = not (own.failure and own.failure.stage is Stage.NVCC)  # NVRTC need not have nvcc's error
+        return () if is_pythons else tuple(self.checker.dry(self._other_archs(own), named=False, quick=quick))
 
     def built_by_nvcc(self, quick: Sequence[Column]) -> tuple[Column, ...]:
         """Those columns, with nvcc's word."""

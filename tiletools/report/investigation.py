@@ -174,7 +174,7 @@ class Investigation:
     def _follow(
         self, findings: Dossier, pool: Executor, reducer: Callable[[], Reducer | None], best: Reduction
     ) -> None:
-        self._tell(f"shrinking the script: {best.tokens_after} of {best.tokens_before} tokens")
+        self._tell(f"shrinking the script: {best.tokens_after} tokens left")
         if self._findings is None and (active := reducer()) and active.survey:
             if best.failure is None:
                 raise ToolError("the script prints that text and does not fail; `tiletools autodd` can shrink it")

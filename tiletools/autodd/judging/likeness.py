@@ -124,7 +124,8 @@ class Likeness:
         late = real or (failure and failure.stage is Stage.NVCC)
         # Where the script compiles, the reproducer must get as far. That costs more than to get past the failure.
         deep = (late or behaviour or found.depth) and found.depth is not Depth.SOURCE
-        self._depth, self._deeper = found.depth, deepest(Depth.QUICK) if deep else Depth.SOURCE
+        self._depth = found.depth
+        self._deeper = deepest(Depth.FULL if found.depth is Depth.FULL else Depth.QUICK) if deep else Depth.SOURCE
         self._outcomes: dict[object, Failure | None] = {}
         self._scripts: dict[object, Failure | None] = {}  # its own, by arch and pass configs
         # The reproducer has no other kernel.

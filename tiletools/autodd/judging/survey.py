@@ -93,7 +93,7 @@ def survey(
     start = functools.partial(run_script, setup=setup, finish=finish, limits=limits, workers=workers)
     # nvcc is slow and seldom at fault, so the script goes on without it, and other jobs look at the CUDA meanwhile.
     with job_threads(max(1, jobs - 1)) as pool:
-        checks: dict[int, Future[Any]] = {}
+        checks: dict[int | None, Future[Any]] = {}
 
         def check_syntax(event: object) -> None:
             if isinstance(event, Visited) and event.value and not text and not event.kernel.is_tuned:
@@ -102,12 +102,12 @@ def survey(
                 )
 
         run = start(request, _cuda_of, on_event=check_syntax, on_output=echo)
-        suspects = [index for index, check in checks.items() if check.result().failure]
+        by_nvrtc = {index: failure for index, check in checks.items() if (failure := check.result().failure)}
     ended, fully = run, False
     if (ending := run.ending).placeholders and not run.kernels and not run.failure and not _is_for_a_gpu(request):
         run = start(replace(request, mode=Mode.PLAIN), _cuda_of)
-    if suspects or not _goal_in(run, text):
-        if failed := _first_nvcc_failure(run, suspects, text, limits, workers, jobs):
+    if by_nvrtc or not _goal_in(run, text):
+        if failed := _first_nvcc_failure(run, by_nvrtc, text, limits, workers, jobs):
             run = replace(run, failure=failed, ending=replace(ending, value=None, error_text=""))
         elif text and run.kernels and not _goal_in(run, text) and "except" in request.script.text:
             run, fully = start(request, judging_hooks(trial.deepest(Depth.FULL))[0]), True
@@ -122,6 +122,10 @@ def survey(
     used, caught = ended.ending.value or _Remains(), failure is not run.failure
     isolated = [] if goal.printed else remains.isolated
     depth = trial.deepest(Depth.FULL) if fully and goal.printed else None
+    is_nvccs = failure and failure.stage is Stage.NVCC and not goal.printed
+    if failure and is_nvccs and not failure.same_as(by_nvrtc.get(failure.kernel_index)):
+        kernel = next(each.kernel for each in run.kernels if each.kernel.index == failure.kernel_index)
+        depth = depth_to_show(kernel, failure, limits, workers)
     return Survey(run, goal, caught, depth, isolated, remains.test_call, used.peak_bytes, used.libraries)
 
 
@@ -144,7 +148,7 @@ def survey_of(verdict: Column, limits: Limits, workers: Runner) -> Survey:
     if kernel := next((each.kernel for each in run.kernels if each.kernel.index == failure.kernel_index), None):
         if caught or not isolated:
             isolated = (_isolate_again(run.request, kernel.index, limits, workers) or _Remains()).isolated
-        depth = depth_to_show(kernel, failure)
+        depth = depth_to_show(kernel, failure, limits, workers)
         if failure.stage is Stage.RUN and not kernel.is_tuned:
             launches = [each for each in run.launches if each.kernel_index == kernel.index]
             if not launches:
@@ -178,9 +182,10 @@ def _goal_in(run: Run[object], text: str | None) -> Goal | None:
 
 
 def _first_nvcc_failure(
-    run: Run[object], suspects: list[int], text: str | None, limits: Limits, workers: Runner, jobs: int
+    run: Run[object], by_nvrtc: dict[int | None, Failure], text: str | None, limits: Limits, workers: Runner, jobs: int
 ) -> Failure | None:
-    kernels = [each for each in run.kernels if each.value and (not suspects or each.kernel.index in suspects)]
+    """What NVRTC finds on the way is added to `by_nvrtc`."""
+    kernels = [each for each in run.kernels if each.value and (not by_nvrtc or each.kernel.index in by_nvrtc)]
     if not text:  # one config of a tuned kernel is enough for the script to go on
         tuned = {each.kernel.name: each for each in reversed(kernels) if each.kernel.is_tuned}
         kernels = [each for each in kernels if not each.kernel.is_tuned or tuned[each.kernel.name] is each]
@@ -188,6 +193,8 @@ def _first_nvcc_failure(
         for step in (_check_syntax, _build) if text else (_build,):
             outcomes = [pool.submit(workers.run, step, each.kernel, each.value, limits=limits) for each in kernels]
             for failure in filter(None, (each.result().failure for each in outcomes)):
+                if step is _check_syntax:
+                    by_nvrtc[failure.kernel_index] = failure
                 if not text or text in error_text(failure):
                     return failure
     return None

@@ -20,9 +20,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tiletools.core.compiler.lowering import running_nvcc
+from tiletools.core.compiler.lowering import running_nvcc, script_edits_cuda
 from tiletools.core.cuda import toolchain
 from tiletools.core.cuda.nvcc_errors import NvccError
+from tiletools.core.cuda.outline import outline_of, own_code_in
 from tiletools.core.cuda.software import software_digest
 from tiletools.core.cuda.source_map import MappedText, map_ptx
 from tiletools.core.cuda.toolchain import Binary
@@ -41,7 +42,6 @@ _IRRELEVANT = ("TILELANG_CACHE_DIR", "TILELANG_PRINT_ON_COMPILATION", "TVM_FFI_C
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _READING_FLAG = re.compile(r"(?<![\w-])(-I|-i[a-z]|--\w*-?include|-optf|--options-file|@)")
 _OWN_INCLUDE = re.compile(r'#\s*include\s*("|<[./]|\w)')
-_NAME = re.compile(r"\b[A-Za-z_]\w*?(?=(?:_+\d+)*\b)")
 _folder: Path | None = None
 _lasting: Path | None = None
 
@@ -154,7 +154,8 @@ def _once_if_refused(key: object, build: Callable[[], Binary]) -> Binary:
 def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_host: bool = False) -> Binary:
     """Compile a kernel's CUDA with the compiler that it asks for, once for each text. Raises `Failed`.
 
-    With `quick`, NVRTC stands in for nvcc. `with_host` says that the text has host code too.
+    NVRTC stands in for nvcc if that has accepted a text with the same outline. With `quick`, it is enough that nvcc
+    has accepted the script's own C. `with_host` says that the text has host code too.
     """
     configs = kernel.pass_configs
     settings = (kernel.arch, kernel.compiler, with_host, [configs.get(name) for name in _COMPILER_CONFIGS])
@@ -163,10 +164,11 @@ def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_
         compile_cuda = functools.partial(toolchain.compile_cuda, emit="object")
     elif kernel.compiler == "nvrtc":
         compile_cuda = toolchain.compile_with_nvrtc
-    # NVRTC has the optimizer of nvcc and other system headers, so the two differ in the names that they accept.
-    names = (sorted({*_NAME.findall(cuda.text)}), settings)
     is_plain = compile_cuda is toolchain.compile_cuda
-    is_known = _lasting and _is_stored(names)
+    outline = (outline_of(cuda.text), settings) if _lasting and is_plain and not script_edits_cuda() else None
+    is_known = outline and _is_stored(outline)
+    own = (lines, settings) if is_plain and (lines := own_code_in(cuda.text)) else None
+    quick = quick and (not own or _is_stored(own))
     if quick := is_plain and bool(quick or is_known) and not _is_stored((cuda.text, settings, False)):
         compile_cuda = toolchain.compile_quickly
 
@@ -177,7 +179,9 @@ def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_
         if reads_other_files(cuda.text, configs):
             return build()
         binary = _once_if_refused((cuda, settings), lambda: stored((cuda.text, settings, quick), build, lasts=True))
-    if _lasting and is_plain and not (quick or is_known):
-        stored(names, bool, lasts=True)
+    if own and not quick:
+        stored(own, bool, lasts=True)
+    if outline and not (quick or is_known):
+        stored(outline, bool, lasts=True)
         toolchain.want_header(cuda, kernel.arch, configs)
     return replace(binary, ptx=map_ptx(binary.ptx.text, cuda))
