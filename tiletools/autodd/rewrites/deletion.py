@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import libcst as cst
-import networkx as nx
 
 from tiletools.autodd.source import dialect
-from tiletools.autodd.source.program import Edit, Program, Variable
+from tiletools.autodd.source.program import Edit, Program
 
 
 def _is_needed_for_names(program: Program, statement: cst.CSTNode) -> bool:
@@ -104,7 +103,7 @@ def delete_with_users(program: Program) -> Iterator[Edit]:
     """Delete a buffer or another variable, and every statement that depends on it."""
     for variable in program.variables:
         if variable.uses and isinstance(variable.bindings[0], cst.Name | cst.Param):
-            users = {each for each in nx.descendants(program.graph, variable) if not isinstance(each, Variable)}
+            users = program.dependents(variable)
             if len(users) > 1 and not any(isinstance(each, cst.FunctionDef | cst.With) for each in users):
                 yield tuple(sorted(map(program.delete, users)))
 

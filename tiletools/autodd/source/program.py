@@ -8,16 +8,18 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import libcst as cst
-import networkx as nx
 from libcst.metadata import Assignment, MetadataWrapper, PositionProvider, ScopeProvider
 
 from tiletools.autodd.source import freeze
 from tiletools.autodd.source.canonical import unbound_names
 from tiletools.autodd.source.observe import Observation
 from tiletools.core.model.syntax import parse_python
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 
@@ -170,6 +172,8 @@ class Program:
     @functools.cached_property
     def graph(self) -> nx.DiGraph:
         """Edges lead from a statement to each variable that it binds, and on to each statement that uses it."""
+        import networkx as nx  # it loads while the first candidates run
+
         graph = nx.DiGraph()
         graph.add_nodes_from(self.statements)
         for variable in self.variables:
@@ -178,6 +182,12 @@ class Program:
             graph.add_edges_from((self.statement(node), variable) for node in bindings)
             graph.add_edges_from((variable, self.statement(node)) for node in variable.uses)
         return graph
+
+    def dependents(self, variable: Variable) -> set[cst.CSTNode]:
+        """The statements that use a variable, or anything that is made from it."""
+        import networkx as nx
+
+        return {each for each in nx.descendants(self.graph, variable) if not isinstance(each, Variable)}
 
     @functools.cached_property
     def unbound(self) -> set[str]:
