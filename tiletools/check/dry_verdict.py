@@ -66,7 +66,7 @@ class DryVerdict:
     """Finds one column. Unless its arch is `named`, a script that needs another does not fail.
 
     Without `every_figure`, a kernel is built only if the verdict depends on it, and its cell may lack figures. So where
-    one kernel does not lower, NVRTC stands in for nvcc on the others, unless the script gets over that failure.
+    one kernel does not get through TileLang, NVRTC stands in for nvcc on the others, unless the script gets over that.
     """
 
     def __init__(self, request: Request, examiner: Examiner, depth: Depth, *, named: bool, every_figure: bool) -> None:
@@ -75,12 +75,14 @@ class DryVerdict:
         self._known: dict[Identity, _Known] = {}
         self._in_script, self._may_hurry = False, depth is Depth.FULL and not every_figure
         self._hurried: list[_Known] = []
+        self._has_failed = False  # in the frontend, in the first run
         self._has_tests = bool(request.script.test) or request.script.holds_only_tests
 
     def column(self) -> Column:
         """Do it all."""
         first = self._run(Replay())
         self._request = replace(first.request, allow_writes=False, movable=False)
+        self._has_failed = bool(first.failure and first.failure.stage is Stage.FRONTEND)
         column = self._column_after(first)
         if self._hurried and not (column.failure or column.need):
             for each in self._hurried:
@@ -195,7 +197,9 @@ class DryVerdict:
             and not (self._every_figure or each.launches)
         ]
         slots, needed, depth = self._examiner.workers.slots(), [e for e in waiting if e not in spare], self._depth
-        if self._may_hurry and len(needed) > 1:
+        if self._may_hurry and self._has_failed:
+            depth, self._hurried = Depth.QUICK, self._hurried + needed
+        elif self._may_hurry and len(needed) > 1:
             lowering = list(itertools.compress(needed, in_parallel(self._lowers, needed, slots)))
             if any(each.failure and not (each.tuning or each.need) for each in self._known.values()):
                 depth, self._hurried = Depth.QUICK, self._hurried + lowering

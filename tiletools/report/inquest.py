@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tiletools.check import DEFAULT_ARCHS, Checker, Column, Depth
+from tiletools.check import DEFAULT_ARCHS, Checker, Column, Depth, depth_to_show
 from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
 from tiletools.core.cuda.installation import cuda_home
 from tiletools.core.cuda.present import default_arch, present_gpu
@@ -16,7 +16,7 @@ from tiletools.core.model.failure import Stage
 from tiletools.core.model.finding import Fault
 from tiletools.core.model.request import Request
 from tiletools.core.run import names_an_arch
-from tiletools.core.workers.runner import available_cores, in_parallel, job_threads, shared_workers
+from tiletools.core.workers.runner import Limits, available_cores, in_parallel, job_threads, shared_workers
 from tiletools.report.dossier import Dossier
 
 
@@ -50,8 +50,14 @@ class Inquest:
     def others_compiled(self, own: Column) -> tuple[Column, ...]:
         """For a script that does not compile. nvcc may have yet to see those without a failure."""
         is_pythons = own.failure and own.failure.stage is Stage.SCRIPT
-        quick = not (own.failure and own.failure.stage is Stage.NVCC)  # NVRTC need not have nvcc's error
+        quick = not self._takes_nvcc(own)
         return () if is_pythons else tuple(self.checker.dry(self._other_archs(own), named=False, quick=quick))
+
+    def _takes_nvcc(self, own: Column) -> bool:
+        failure = own.failure
+        kernels = [each.kernel for each in own.run.kernels if failure and each.kernel.index == failure.kernel_index]
+        limits = Limits(lowering=self._lowering)
+        return any(failure and depth_to_show(each, failure, limits, shared_workers()) is Depth.FULL for each in kernels)
 
     def built_by_nvcc(self, quick: Sequence[Column]) -> tuple[Column, ...]:
         """Those columns, with nvcc's word."""
