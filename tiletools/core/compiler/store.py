@@ -22,8 +22,8 @@ from typing import Any, TypeVar
 
 from tiletools.core.compiler.lowering import running_nvcc, script_edits_cuda
 from tiletools.core.cuda import toolchain
+from tiletools.core.cuda.compiler_agreement import outline_of, own_code_in
 from tiletools.core.cuda.nvcc_errors import NvccError
-from tiletools.core.cuda.outline import outline_of, own_code_in
 from tiletools.core.cuda.software import software_digest
 from tiletools.core.cuda.source_map import MappedText, map_ptx
 from tiletools.core.cuda.toolchain import Binary

@@ -1,6 +1,6 @@
 import pytest
 
-from tiletools.core.cuda.outline import outline_of
+from tiletools.core.cuda.compiler_agreement import outline_of
 
 CUDA = """\
 __device__ float own(float x) { constexpr float gamma = 2; return x * gamma; }
