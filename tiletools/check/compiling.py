@@ -13,9 +13,9 @@ from tiletools.core.compiler import shared_lowering
 from tiletools.core.compiler.arch_limits import Footprint, exceeded_limit, needs_of
 from tiletools.core.compiler.backends import build_as_tilelang, build_launcher
 from tiletools.core.compiler.kernel_warnings import KernelWarning
-from tiletools.core.compiler.lowering import Lowered, lower, lowered_once, require_features, running_nvcc
+from tiletools.core.compiler.lowering import Lowered, look_for_errors, lower, lowered_once, require_features
 from tiletools.core.compiler.shared_lowering import lower_whole, once_for
-from tiletools.core.cuda.toolchain import Usage, check_cuda
+from tiletools.core.cuda.toolchain import Usage
 from tiletools.core.devices.host_code import refusal
 from tiletools.core.model.failure import Failed, Failure, Stage
 from tiletools.core.model.kernel import Kernel, Launch
@@ -104,9 +104,7 @@ def _takes_nvcc(kernel: Kernel, failure: Failure, limits: Limits, workers: Runne
 
 
 def _look_with_nvrtc(kernel: Kernel) -> None:
-    cuda = lower(kernel).cuda
-    with running_nvcc(kernel):
-        check_cuda(cuda, kernel.arch, kernel.pass_configs, "frontend")
+    look_for_errors(kernel, lower(kernel).cuda)
 
 
 def depth_to_show(kernel: Kernel, failure: Failure, limits: Limits, workers: Runner) -> Depth | None:

@@ -14,11 +14,10 @@ from tiletools.check.switches import Switch, caution_for, switches_for
 from tiletools.check.usual_archs import gpu_for
 from tiletools.core.compatibility.ties import structural_hash
 from tiletools.core.compiler.arch_limits import LIMIT_EXCEEDED
-from tiletools.core.compiler.lowering import lower, running_nvcc
+from tiletools.core.compiler.lowering import look_for_errors, lower
 from tiletools.core.compiler.passes import PassObserver, PassRun, Skipping
 from tiletools.core.compiler.refusals import LAUNCH_REFUSED
 from tiletools.core.compiler.store import build_stored, prepare_quick_builds
-from tiletools.core.cuda.toolchain import check_cuda
 from tiletools.core.errors import ToolError
 from tiletools.core.model.failure import Failure, Stage
 from tiletools.core.model.kernel import Kernel
@@ -185,8 +184,7 @@ def _probe(kernel: Kernel, failure: Failure) -> None:
     if failure.stage is Stage.NVCC and failure.origin == "ptxas":
         build_stored(kernel, cuda, quick=True)
     elif failure.stage is Stage.NVCC:
-        with running_nvcc(kernel):
-            check_cuda(cuda, kernel.arch, kernel.pass_configs, "frontend")
+        look_for_errors(kernel, cuda)
 
 
 def _when_simulated(request: Request, failure: Failure, limits: Limits | None, runner: Runner) -> list[list[Switch]]:

@@ -22,10 +22,9 @@ from tiletools.autodd.source.literals import literal
 from tiletools.check import Column, Depth, depth_to_show, judging_hooks
 from tiletools.core.compiler import store
 from tiletools.core.compiler.lines.locate import locate
-from tiletools.core.compiler.lowering import build, lower, running_nvcc
+from tiletools.core.compiler.lowering import build, look_for_errors, lower
 from tiletools.core.compiler.rehearsal import rehearse, want_usual_headers
 from tiletools.core.cuda.source_map import MappedText
-from tiletools.core.cuda.toolchain import check_cuda
 from tiletools.core.errors import Abort, ToolError
 from tiletools.core.model.failure import Failure, Stage
 from tiletools.core.model.finding import Simulation
@@ -98,7 +97,7 @@ def survey(
         def check_syntax(event: object) -> None:
             if isinstance(event, Visited) and event.value and not text and not event.kernel.is_tuned:
                 checks[event.kernel.index] = pool.submit(
-                    workers.run, _check_syntax, event.kernel, event.value, limits=limits
+                    workers.run, look_for_errors, event.kernel, event.value, limits=limits
                 )
 
         run = start(request, _cuda_of, on_event=check_syntax, on_output=echo)
@@ -190,10 +189,10 @@ def _first_nvcc_failure(
         tuned = {each.kernel.name: each for each in reversed(kernels) if each.kernel.is_tuned}
         kernels = [each for each in kernels if not each.kernel.is_tuned or tuned[each.kernel.name] is each]
     with job_threads(jobs) as pool:
-        for step in (_check_syntax, _build) if text else (_build,):
+        for step in (look_for_errors, _build) if text else (_build,):
             outcomes = [pool.submit(workers.run, step, each.kernel, each.value, limits=limits) for each in kernels]
             for failure in filter(None, (each.result().failure for each in outcomes)):
-                if step is _check_syntax:
+                if step is look_for_errors:
                     by_nvrtc[failure.kernel_index] = failure
                 if not text or text in error_text(failure):
                     return failure
@@ -258,11 +257,6 @@ def _isolate_again(request: Request, index: int, limits: Limits, workers: Runner
 def _cuda_of(kernel: Kernel) -> MappedText | None:
     cuda = lower(kernel, host=True).cuda
     return cuda if trial.needs_nvcc(kernel) else None
-
-
-def _check_syntax(kernel: Kernel, cuda: MappedText) -> None:
-    with running_nvcc(kernel):
-        check_cuda(cuda, kernel.arch, kernel.pass_configs, "frontend")
 
 
 def _build(kernel: Kernel, cuda: MappedText) -> None:

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 
 from tiletools.autodd.source import observe
 from tiletools.check import Depth, is_usual
-from tiletools.core.compiler.lowering import lower, lower_as_far_as, running_nvcc
-from tiletools.core.cuda import toolchain
+from tiletools.core.compiler.lowering import look_for_errors, lower, lower_as_far_as
 from tiletools.core.cuda.installation import cuda_home
-from tiletools.core.cuda.nvcc_errors import Step
 from tiletools.core.model.failure import Failed, Failure, Stage
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.workers.fork_server import send_event
@@ -62,6 +60,4 @@ def compile_for(goal: Failure, known: Mapping[str, bool | None], kernel: Kernel)
             failure = goal if known[digest] else replace(goal, origin="another place")
             raise Failed(replace(failure, kernel_index=kernel.index))
     elif (lowered := lower_as_far_as(kernel, goal)) and goal.stage is Stage.NVCC and needs_nvcc(kernel):
-        with running_nvcc(kernel):
-            step: Step = "ptxas" if goal.origin == "ptxas" else "frontend"
-            toolchain.check_cuda(lowered.cuda, kernel.arch, kernel.pass_configs, step)
+        look_for_errors(kernel, lowered.cuda, "ptxas" if goal.origin == "ptxas" else "frontend")

@@ -19,9 +19,9 @@ from tiletools.core.compatibility.nodes import Module
 from tiletools.core.compiler.debug_switches import without_debug_output
 from tiletools.core.compiler.diagnose import diagnose
 from tiletools.core.compiler.passes import OBSERVER_FAULT, PassObserver, PassRun, StopAfter, Stopped, observing
-from tiletools.core.cuda.nvcc_errors import NvccError
+from tiletools.core.cuda.nvcc_errors import NvccError, Step
 from tiletools.core.cuda.source_map import MappedText, split_line_directives
-from tiletools.core.cuda.toolchain import Binary, compile_cuda
+from tiletools.core.cuda.toolchain import Binary, check_cuda, compile_cuda
 from tiletools.core.errors import ToolError
 from tiletools.core.ir.features import missing_feature, missing_instruction
 from tiletools.core.ir.statements import declared_names
@@ -116,6 +116,12 @@ def build(kernel: Kernel, cuda: MappedText, emit: Literal["ptx", "cubin"] = "cub
     """Run nvcc on a kernel's CUDA. Raises `Failed`, or `MissingTool` without nvcc."""
     with running_nvcc(kernel):
         return compile_cuda(cuda, kernel.arch, kernel.pass_configs, emit)
+
+
+def look_for_errors(kernel: Kernel, cuda: MappedText, step: Step = "frontend") -> None:
+    """Raise the `Failed` that `build` would raise in or before `step`, with NVRTC where that can stand in."""
+    with running_nvcc(kernel):
+        check_cuda(cuda, kernel.arch, kernel.pass_configs, step)
 
 
 @contextlib.contextmanager
