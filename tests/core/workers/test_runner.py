@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import os
+import shutil
 import signal
 import sys
 import time
@@ -10,6 +11,7 @@ import pytest
 
 from tiletools.core.compiler.lowering import lower
 from tiletools.core.compiler.passes import PassObserver
+from tiletools.core.home import PACKAGE_FOLDER
 from tiletools.core.model.request import Request
 from tiletools.core.model.script import load_script
 from tiletools.core.run import run_script
@@ -90,3 +92,17 @@ def test_ctrl_c_while_a_thread_starts_is_still_an_interrupt():
             raise KeyboardInterrupt
         finally:
             raise RuntimeError("release unlocked lock")
+
+
+def test_a_server_loads_the_copy_of_tiletools_that_its_client_has(tmp_path, python):
+    shutil.copytree(PACKAGE_FOLDER, tmp_path / "tiletools")
+    program = """if True:
+        from tiletools.core.workers.runner import ServerProgram, Workers
+        workers = Workers(ServerProgram("tiletools.autodd.judging.fresh:serve_bare"))
+        print(workers.run(lambda: __import__("tiletools").__file__).value)
+    """
+    assert python("-c", program).stdout == f"{tmp_path}/tiletools/__init__.py\n"
+
+
+def test_workers_share_a_session_so_that_their_niceness_counts():
+    assert run_in_worker(os.getsid, 0).value == run_in_worker(os.getsid, 0).value != os.getsid(0)

@@ -225,7 +225,7 @@ class ForkServer:
 
     def leave(self) -> None:
         """In a child: give up the server's signals and files."""
-        os.setsid()
+        os.setpgid(0, 0)  # not a session of its own: Linux may weigh those equally, whatever their niceness
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGIO, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
@@ -289,6 +289,7 @@ class ForkServer:
                 os.waitpid(pid, 0)
         for folder in map(self.folder, workers) if self.is_branch else [self.scratch]:
             remove_scratch(folder)
+        self.control.close()  # the client need not wait while the memory is given back
         os._exit(0)
 
 

@@ -31,7 +31,11 @@ from tiletools.core.workers.lasting.joining import SWITCH, join, why_off
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-_BOOT = "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop()]; from {} import {} as main; main()"
+# The last argument is the folder with this copy of tiletools. It must win over another copy, and shadow nothing else.
+_BOOT = (
+    "import sys; sys.path[:] = [sys.argv.pop(), *filter(None, sys.path)]; import tiletools; "
+    "sys.path.append(sys.path.pop(0)); from {} import {} as main; main()"
+)
 _CLOSING_SECONDS = 1.0
 _SERVER_ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or importing TileLang starts CUDA, which a fork does not survive

@@ -86,7 +86,7 @@ class Daemon:
 
     def _become_branch(self, files: list[int], environment: dict[str, str]) -> NoReturn:
         try:
-            os.setsid()
+            os.setpgid(0, 0)
             self._door.close()
             os.environ.clear()
             os.environ.update({**environment, **self._set_by_loading})
