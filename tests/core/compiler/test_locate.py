@@ -151,6 +151,7 @@ IN_THE_FRONTEND = {
     "annotation as text": kernel("B[0, 0] = 0", parameter="C: \"T.Tensor((rows,), 'float32')\",  #!"),
     "macro's annotation as text": "@T.macro\ndef m(\n    A,\n    B: 'Missing',  #!\n):\n    B[0] = 1",
     "result not returned": eager("B = T.empty((N,), T.float32)  #!\nwith T.Kernel(1):\n    B[0] = A[0]"),
+    "unused size, bound before": eager('K = 4\nK = T.const("K")  #!\nwith T.Kernel(1):\n    A[0] = 0'),
     "wrong call": eager("with T.Kernel(1):\n    A[0] = 1", "f(a, 1, 2)  #!"),
 }
 IN_NVCC = {

@@ -11,7 +11,7 @@ from typing import Any
 from tiletools.core.model.ipynb import lines_of
 from tiletools.core.model.position import Position
 
-_SIZE_MAKERS = ("dynamic", "symbolic", "Var")
+_SIZE_MAKERS = ("const", "dynamic", "symbolic", "Var")
 
 
 _parser = threading.RLock()
@@ -68,7 +68,7 @@ def declaration_in(file: str, function: ast.FunctionDef | None, name: str) -> Po
         match node:
             case ast.Call(func=ast.Attribute(attr=maker), args=[ast.Constant(value=str(names)), *_]):
                 sizes += [node.lineno] if maker in _SIZE_MAKERS and name in names.replace(",", " ").split() else []
-    lines = typed or parameters or assigned or sizes
+    lines = typed or parameters or set(assigned) & set(sizes) or assigned or sizes
     return Position(file, min(lines)) if lines else None
 
 
