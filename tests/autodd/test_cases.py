@@ -107,3 +107,11 @@ def test_an_error_that_nvrtc_does_not_have_is_reduced_with_nvcc(write):
     """
     result = reduce(write(script), check=False)
     assert (result.confirmed, "gamma" in result.text, "print" in result.text) == (True, True, False), result.notes
+
+
+def test_what_the_script_does_to_tilelang_stays_though_the_kernel_is_the_same_without_it(write):
+    change = "from tilelang import transform\ntransform.LayoutInference = None"
+    kernel = "@T.prim_func\ndef f():\n    with T.Kernel(1):\n        pass\n"
+    call = "tilelang.compile(f, target={'kind': 'cuda', 'arch': 'sm_80'})"
+    result = reduce(write(f"import tilelang\nimport tilelang.language as T\n{change}\n{kernel}{call}"), check=False)
+    assert (result.confirmed, result.notes, change.split("\n")[1] in result.text) == (True, (), True)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import functools
+import importlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -35,6 +35,7 @@ from tiletools.autodd.reduction import Options, Reduction
 from tiletools.autodd.search import strategy
 from tiletools.autodd.search.descent import Search
 from tiletools.autodd.search.gpu_routes import Routes
+from tiletools.autodd.search.settlement import Settlement, Showing
 from tiletools.autodd.search.simulated_routes import reduce_simulated
 from tiletools.autodd.source import freeze
 from tiletools.autodd.source.pretty import pretty
@@ -49,8 +50,6 @@ from tiletools.core.model.failure import Stage
 from tiletools.core.model.request import Request, Run
 from tiletools.core.model.script import load_script
 from tiletools.core.workers.runner import Limits, Runner, available_cores, job_threads, shared_workers
-
-Showing = Callable[[str, str, Goal, Sequence[str]], bool]  # takes a file's name, its text, the goal and the arguments
 
 
 def reduce(
@@ -96,6 +95,7 @@ class Reducer:
         self._echo: Callable[[str], None] | None = None
         self._started = time.monotonic()
         self._saved = ""
+        self._name = options.output.name if options.output else "reproducer.py"
 
     @property
     def has_result(self) -> bool:
@@ -120,6 +120,7 @@ class Reducer:
             lent.callback((fresh := take_python(preload="tilelang" in script.text)).release)
             first = begun or FirstRun(self.request, options, pool)
             self._echo = first.echo
+            pool.submit(importlib.import_module, "networkx")  # for the search, while the first run has one core
             try:
                 found = first.found.result()
             except NothingToReduce as nothing:
@@ -163,10 +164,18 @@ class Reducer:
         search = Search(oracle, pool, self.options.jobs, self._searched, privacy.allows)
         plain = strategy.shrink(search, found, oracle)
         args = strategy.arguments_left(search)
+        shows = self._in_fresh_python(plain, found, fresh, args)
+        if settlement := shows and Settlement(shows, found.goal, pool):
+            settlement.start(search.history[-1])
         if likeness:
             self._update(rewrite="compare with the script")
             self._note_unlike(strategy.keep_alike(search, likeness, args, searching=True))
-        self._confirm(search, plain, found, fresh, args)
+        if settlement:
+            self._settle(search, settlement, args)
+        elif failure and failure.stage is Stage.RUN:
+            self._note(f"it fails in a dry run; under plain Python it takes a GPU of {failure.arch} to see that")
+        else:
+            self._note("it fails in a dry run; plain Python needs a GPU, or the script's arguments or modules")
         if likeness:
             self._update(archs=likeness.on_archs(self._saved, args))
 
@@ -232,7 +241,8 @@ class Reducer:
             self._update(rewrite="compare with the script")
             self._note_unlike(strategy.keep_alike(search, likeness, args, searching=False))
             self._searched(search)
-        self._settle(search, found.goal, functools.partial(shows_on_gpu, seen.judge), args)
+        shows = functools.partial(shows_on_gpu, seen.judge, self._name, args=args)
+        self._settle(search, Settlement(shows, found.goal, pool), args)
         if likeness:
             self._update(archs=likeness.on_archs(self._saved, args))
 
@@ -240,44 +250,32 @@ class Reducer:
         for trait in traits:
             self._note(f"the script {trait}, and no reproducer was found that does; it may have another cause")
 
-    def _confirm(self, search: Search, plain: bool, found: Survey, fresh: FreshPython, args: Sequence[str]) -> None:
-        failure, gpu = found.goal.failure, present_gpu()
+    def _in_fresh_python(self, plain: bool, found: Survey, fresh: FreshPython, args: Sequence[str]) -> Showing | None:
+        """None if no plain interpreter here can show the failure."""
+        failure = found.goal.failure
         hangs = failure is not None and failure.type == "timeout"
         seconds = min(self.options.timeout, 10) if hangs else self.options.timeout + 60
-        refused = bool(failure and failure.name == LAUNCH_REFUSED and gpu and gpu.runs_natively(str(failure.arch)))
+        gpu = present_gpu() if failure and failure.name == LAUNCH_REFUSED else None
+        refused = bool(failure and gpu and gpu.runs_natively(str(failure.arch)))
 
-        def shows(name: str, text: str, goal: Goal, args: Sequence[str]) -> bool:
+        def shows(text: str, goal: Goal) -> bool:
             limits = Limits(seconds) if refused else Limits(seconds, 2 * strategy.CANDIDATE_BYTES)
             if fresh.suits(text) and not refused:
-                return fresh.shows(name, text, goal, limits, args)
+                return fresh.shows(self._name, text, goal, limits, args)
             with contextlib.closing(FreshPython(preload=False, gpu=refused)) as bare:
-                return bare.shows(name, text, goal, limits, args)
+                return bare.shows(self._name, text, goal, limits, args)
 
-        if plain or refused:
-            self._settle(search, found.goal, shows, args)
-        elif failure and failure.stage is Stage.RUN:
-            self._note(f"it fails in a dry run; under plain Python it takes a GPU of {failure.arch} to see that")
-        else:
-            self._note("it fails in a dry run; plain Python needs a GPU, or the script's arguments or modules")
+        return shows if plain or refused else None
 
-    def _settle(self, search: Search, goal: Goal, in_fresh_python: Showing, args: Sequence[str]) -> None:
-        """Keep the smallest text that meets the goal in a fresh interpreter."""
-        name = self.options.output.name if self.options.output else "reproducer.py"
-
-        def shows(index: int) -> bool:
-            text, failure, _ = search.history[index]
-            return in_fresh_python(name, pretty(text), replace(goal, failure=failure or goal.failure), args)
-
+    def _settle(self, search: Search, settlement: Settlement, args: Sequence[str]) -> None:
         self._update(rewrite="confirm in a fresh interpreter", needs_arguments=bool(args))
         if args:
             self._note("it takes the script's arguments, which are private and so are not written into it")
-        last = len(search.history) - 1
-        if shows(last):
+        if result := settlement.smallest(search.history):
+            self._save(result.program)
             self._update(confirmed=True)
-        elif count := bisect.bisect_left(range(last), True, key=lambda index: not shows(index)):
-            self._save(search.history[count - 1].program)
-            self._update(confirmed=True)
-            self._note("a smaller result did not fail in a fresh interpreter")
+            if result is not search.history[-1]:
+                self._note("a smaller result did not fail in a fresh interpreter")
         else:
             self._note("it fails in a forked worker, but not in a fresh interpreter")
 

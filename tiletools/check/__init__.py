@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tiletools.check.cells import warnings_of as warnings_of
     from tiletools.check.command import add_lowering_limit as add_lowering_limit
     from tiletools.check.compiling import Depth as Depth
+    from tiletools.check.compiling import compile_as_check as compile_as_check
     from tiletools.check.compiling import depth_to_show as depth_to_show
     from tiletools.check.compiling import is_usual as is_usual
     from tiletools.check.compiling import judging_hooks as judging_hooks
@@ -34,7 +35,7 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(("DEFAULT_ARCHS", "failure_on_each", "gpu_for"), "usual_archs"),
         **dict.fromkeys(("Cell", "Column", "warnings_of"), "cells"),
         "add_lowering_limit": "command",
-        **dict.fromkeys(("Depth", "judging_hooks", "depth_to_show", "is_usual"), "compiling"),
+        **dict.fromkeys(("Depth", "judging_hooks", "compile_as_check", "depth_to_show", "is_usual"), "compiling"),
         **dict.fromkeys(("show_output", "show_warnings"), "render"),
         "Checker": "table",
         **dict.fromkeys(("SLOW_PROBE_SECONDS", "Workaround", "find_workarounds", "other_switches"), "workarounds"),

@@ -50,19 +50,20 @@ class Examined:
     seconds: float = 0.0
 
 
-def examine(kernel: Kernel, launches: Sequence[Launch], depth: Depth, limits: Limits, workers: Runner) -> Examined:
+def examine(
+    kernel: Kernel, launches: Sequence[Launch], depth: Depth, limits: Limits, workers: Runner, niceness: int = 0
+) -> Examined:
     """Do it all in a worker of its own. A failure's line is not searched for."""
     warnings: list[KernelWarning] = []
     limits = replace(limits, seconds=_COMPILER_SECONDS + (limits.lowering or 0))
-    outcome = workers.run(_examine_alone, kernel, launches, depth, limits=limits, on_event=warnings.append)
+    outcome = workers.run(_examine_alone, kernel, launches, depth, niceness, limits=limits, on_event=warnings.append)
     found = outcome.value or Examined(outcome.failure)
     return replace(found, warnings=tuple(dict.fromkeys(warnings)), seconds=outcome.seconds)
 
 
-def _examine_alone(kernel: Kernel, launches: Sequence[Launch], depth: Depth) -> Examined:
-    shared_lowering.runs_no_script = True
-    if kernel.arch != "sm_80":  # whose GEMMs take three times as long to lower, and so get a whole core
-        os.nice(3)
+def _examine_alone(kernel: Kernel, launches: Sequence[Launch], depth: Depth, niceness: int) -> Examined:
+    shared_lowering.cannot_be_patched = True
+    os.nice(niceness)
     return examine_here(kernel, launches, depth)
 
 
@@ -129,8 +130,16 @@ def judging_hooks(depth: Depth) -> tuple[Callable[[Kernel], None], Callable[[Ses
     return functools.partial(_compile, depth), functools.partial(_refuse_launches, depth)
 
 
+def compile_as_check(depth: Depth, kernel: Kernel) -> None:
+    """The `visit` of `judging_hooks` for the script's own kernels, whose lowerings are shared with other commands."""
+    _build_or_fail(kernel, lower_whole(kernel)[0], depth)
+
+
 def _compile(depth: Depth, kernel: Kernel) -> None:
-    lowered = lower(kernel, host=True)
+    _build_or_fail(kernel, lower(kernel, host=True), depth)
+
+
+def _build_or_fail(kernel: Kernel, lowered: Lowered, depth: Depth) -> None:
     usage, _ = _build(kernel, lowered, depth)
     if kernel.is_tuned and kernel.is_cuda and (excess := exceeded_limit(kernel, lowered, usage)):
         raise Failed(excess)  # a dry run's autotuner launches nothing

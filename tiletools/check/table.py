@@ -72,6 +72,7 @@ class Checker:
         A `quick` one has NVRTC in nvcc's place, so only its failures are certain.
         """
         own = self._request.script.arch or environment_arch()
+        self._examiner.expect(archs)
         return self._each(
             lambda arch: self._dry(replace(self._request, arch=arch), named or arch.name == own, quick), archs
         )

@@ -16,9 +16,10 @@ from tiletools.autodd.judging.running.script_judge import ScriptJudge
 from tiletools.autodd.judging.survey import Survey
 from tiletools.autodd.judging.trial import compile_for, deepest
 from tiletools.autodd.source.observe import Observation
-from tiletools.check import DEFAULT_ARCHS, Depth, gpu_for, judging_hooks, other_switches
+from tiletools.check import DEFAULT_ARCHS, Depth, compile_as_check, gpu_for, judging_hooks, other_switches
 from tiletools.core.model.arch import Arch, known_arch
 from tiletools.core.model.failure import Failure, Stage
+from tiletools.core.model.kernel import Kernel
 from tiletools.core.model.request import Mode, Request
 from tiletools.core.model.syntax import parse_python
 from tiletools.core.run import run_script
@@ -132,12 +133,14 @@ class Likeness:
         whose = failure.kernel if failure and failure.kernel_index is not None and not real else self._request.kernel
         self._original = replace(self._request, kernel=whose)
         self._switchable = not real and failure is not None and failure.kernel_index is not None
+        self._is_frontends = not real and failure is not None and failure.stage is Stage.FRONTEND
         self._behaviour = functools.cache(behaviour or self._start_the_scripts_runs())
 
     def _start_the_scripts_runs(self) -> Callable[[], Behaviour]:
         """Each switch alone would take long, so they are tried all at once."""
-        start, switches = self._pool.submit, other_switches([])
+        start = self._pool.submit
         others = {arch: start(self._of_the_script, arch, {}) for arch in DEFAULT_ARCHS if arch != self._own}
+        switches = other_switches([]) if self._switchable else {}
         switched = start(self._of_the_script, self._own, switches) if self._switchable else None
         return lambda: Behaviour(
             {arch: others[arch].result() if arch in others else self._failure for arch in DEFAULT_ARCHS},
@@ -145,9 +148,10 @@ class Likeness:
         )
 
     def _of_the_script(self, arch: Arch | None, configs: Mapping[str, Any]) -> Failure | None:
-        """nvcc need not confirm the error that it has given once."""
-        is_nvccs = self._switchable and self._failure and self._failure.stage is Stage.NVCC and self._depth is None
-        if is_nvccs and _alike(self._failure, found := self._failure_of(self._original, arch, configs, None)):
+        """nvcc need not confirm the error that it has given once, and the frontend's error takes no compiler."""
+        is_nvccs = self._switchable and self._failure and self._failure.stage is Stage.NVCC
+        has_shortcut = (is_nvccs or self._is_frontends) and self._depth is None
+        if has_shortcut and _alike(self._failure, found := self._failure_of(self._original, arch, configs, None)):
             return found
         self._scripts[arch, repr(configs)] = found = self._failure_of(self._original, arch, configs, self._deeper)
         return found
@@ -178,8 +182,8 @@ class Likeness:
 
     def lacked_by(self, text: str, args: Sequence[str]) -> list[Trait]:
         """The script's traits that a program does not have."""
-        rest = self._unavoidable
-        traits = [*self._traits, rest] if self._switchable and rest.pass_configs else self._traits
+        has_rest = self._switchable and self._unavoidable.pass_configs
+        traits = [*self._traits, self._unavoidable] if has_rest else self._traits
         deepened = self._deeper_traits
 
         def lacking(trait: Trait) -> Trait | None:
@@ -244,10 +248,15 @@ class Likeness:
             return self._real.failure_of(request)
         if self._real and arch and (gpu := gpu_for(arch, self._workers)):
             return replace(self._real, workers=self._workers.on(gpu)).failure_of(request)
+        visit: Callable[[Kernel], None] | None
         visit, refuse_launches = judging_hooks(depth or self._deeper)
+        setup = refuse_launches if self._failure and self._failure.stage is Stage.RUN else None
         if depth is None and self._switchable and self._failure:
             visit = functools.partial(compile_for, self._failure, {})
-        setup = refuse_launches if self._failure and self._failure.stage is Stage.RUN else None
+        elif depth is None and self._is_frontends:
+            visit = None
+        elif request.script is self._original.script and not setup:
+            visit = functools.partial(compile_as_check, depth or self._deeper)
         dry = replace(request, mode=Mode.DRY, configs=1)
         place = (self._reuse and self._reuse.workers_for(dry)) or self._workers
         return run_script(dry, visit, setup=setup, limits=self._limits, workers=place).failure

@@ -24,6 +24,7 @@ from tiletools.core.compiler import store
 from tiletools.core.compiler.lines.locate import locate
 from tiletools.core.compiler.lowering import build, look_for_errors, lower
 from tiletools.core.compiler.rehearsal import rehearse, want_usual_headers
+from tiletools.core.compiler.shared_lowering import lower_whole
 from tiletools.core.cuda.source_map import MappedText
 from tiletools.core.errors import Abort, ToolError
 from tiletools.core.model.failure import Failure, Stage
@@ -90,6 +91,7 @@ def survey(
     imports = AddedModules()
     setup, finish = lambda _: imports.begin(), functools.partial(_remains, imports)
     start = functools.partial(run_script, setup=setup, finish=finish, limits=limits, workers=workers)
+    cuda_of = functools.partial(_cuda_of, text)
     # nvcc is slow and seldom at fault, so the script goes on without it, and other jobs look at the CUDA meanwhile.
     with job_threads(max(1, jobs - 1)) as pool:
         checks: dict[int | None, Future[Any]] = {}
@@ -100,11 +102,11 @@ def survey(
                     workers.run, look_for_errors, event.kernel, event.value, limits=limits
                 )
 
-        run = start(request, _cuda_of, on_event=check_syntax, on_output=echo)
+        run = start(request, cuda_of, on_event=check_syntax, on_output=echo)
         by_nvrtc = {index: failure for index, check in checks.items() if (failure := check.result().failure)}
     ended, fully = run, False
     if (ending := run.ending).placeholders and not run.kernels and not run.failure and not _is_for_a_gpu(request):
-        run = start(replace(request, mode=Mode.PLAIN), _cuda_of)
+        run = start(replace(request, mode=Mode.PLAIN), cuda_of)
     if by_nvrtc or not _goal_in(run, text):
         if failed := _first_nvcc_failure(run, by_nvrtc, text, limits, workers, jobs):
             run = replace(run, failure=failed, ending=replace(ending, value=None, error_text=""))
@@ -254,8 +256,9 @@ def _isolate_again(request: Request, index: int, limits: Limits, workers: Runner
     return run_script(request, visit, finish=finish, limits=limits, workers=workers).ending.value
 
 
-def _cuda_of(kernel: Kernel) -> MappedText | None:
-    cuda = lower(kernel, host=True).cuda
+def _cuda_of(text: str | None, kernel: Kernel) -> MappedText | None:
+    """A shared lowering prints nothing, and the text may be in a pass's warning."""
+    cuda = (lower(kernel, host=True) if text else lower_whole(kernel)[0]).cuda
     return cuda if trial.needs_nvcc(kernel) else None
 
 

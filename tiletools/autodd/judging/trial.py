@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from tiletools.autodd.source import observe
 from tiletools.check import Depth, is_usual
 from tiletools.core.compiler.lowering import look_for_errors, lower, lower_as_far_as
+from tiletools.core.compiler.shared_lowering import builds_alike_elsewhere
+from tiletools.core.compiler.store import compiler_variables
 from tiletools.core.cuda.installation import cuda_home
 from tiletools.core.model.failure import Failed, Failure, Stage
 from tiletools.core.model.kernel import Kernel
@@ -52,9 +54,11 @@ def compile_for(goal: Failure, known: Mapping[str, bool | None], kernel: Kernel)
 
     `known` says, for IR that was compiled before, whether it had that failure (True), another (False) or none.
     """
-    described = f"{kernel.func.script(show_meta=True)}{kernel.target}{kernel.pass_configs}{kernel.outputs}"
-    digest = hashlib.sha1(described.encode()).hexdigest()[:20]
-    send_event(Compiling(kernel.index, digest))
+    digest = ""
+    if builds_alike_elsewhere(kernel):
+        parts = kernel.func.script(show_meta=True), kernel.target, kernel.pass_configs, kernel.outputs
+        digest = hashlib.sha1(repr((parts, compiler_variables())).encode()).hexdigest()[:20]
+        send_event(Compiling(kernel.index, digest))
     if digest in known:
         if known[digest] is not None:
             failure = goal if known[digest] else replace(goal, origin="another place")

@@ -172,7 +172,7 @@ class Program:
     @functools.cached_property
     def graph(self) -> nx.DiGraph:
         """Edges lead from a statement to each variable that it binds, and on to each statement that uses it."""
-        import networkx as nx  # it loads while the first candidates run
+        import networkx as nx  # it loads while a job runs
 
         graph = nx.DiGraph()
         graph.add_nodes_from(self.statements)

@@ -5,19 +5,17 @@ from __future__ import annotations
 import ast
 import importlib.machinery
 import os
-import re
 import types
 from typing import Any
 
 from tiletools.core.capture.session import Session
+from tiletools.core.capture.tampering import may_change_tilelang
 from tiletools.core.compatibility.patches import patch
 from tiletools.core.compiler import shared_lowering
 from tiletools.core.model.ipynb import pin_lines
 from tiletools.core.model.position import is_user_file
 from tiletools.core.model.request import Imported
 from tiletools.core.model.script import bound_names, read_source
-
-_MAY_CHANGE_TILELANG = re.compile(r"register_?\w*\(|@.*regist|setattr|patch|\b(tilelang|tl|tvm)\.[\w.]+ *=[^=]")
 
 
 class SourceLoader:
@@ -46,8 +44,8 @@ class SourceLoader:
         text = self._texts.get(os.path.realpath(path))
         text = read_source(path)[0] if text is None else text
         pin_lines(path, text)  # TileLang reads a kernel's source through linecache
-        if _MAY_CHANGE_TILELANG.search(text):
-            shared_lowering.doubts.append(path)
         tree = ast.parse(text, path)
+        if may_change_tilelang(text, tree):
+            shared_lowering.doubts.append(path)
         self._trees.append(tree)
         return compile(self._device.prepare(tree), path, "exec", dont_inherit=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from tiletools.core.compatibility import ties
@@ -39,9 +40,12 @@ def build_as_tilelang(kernel: Kernel, lowered: Lowered, *, quick: bool = False) 
     elif kernel.compiler not in ("nvcc", "nvrtc") and ties.cuda_compiler_module.is_present():
         with compiling(kernel, Stage.CODEGEN):  # for TileLang's own error
             ties.cuda_compiler_module(pass_config=kernel.pass_configs)
-    binary = _build_group(kernel, quick) if kernel.group else build_stored(kernel, lowered.cuda, quick=quick)
-    if lowered.artifact.rt_mod is not None and not kernel.only_lowered:
-        compile_host(kernel, lowered)
+    has_host = lowered.artifact.rt_mod is not None and not kernel.only_lowered
+    with ThreadPoolExecutor(1) as thread:
+        host = thread.submit(compile_host, kernel, lowered) if has_host else None
+        binary = _build_group(kernel, quick) if kernel.group else build_stored(kernel, lowered.cuda, quick=quick)
+    if host:
+        host.result()
     return Build(**vars(binary))
 
 

@@ -27,7 +27,7 @@ T = TypeVar("T")
 _WITH_OUTPUT = ("dump", "visual", "profile", "print", "debug")  # in the names of settings that make passes show things
 
 doubts: list[str] = []  # why TileLang may lower otherwise in this process than in another
-runs_no_script = False  # set in a worker that only gets a kernel, where nothing can have patched TileLang
+cannot_be_patched = False  # set in a worker that runs nothing but kernels
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _HostIR(PassObserver):
 
 
 def lower_whole(
-    kernel: Kernel, warn: Callable[[KernelWarning], object], without: Collection[str] = ()
+    kernel: Kernel, warn: Callable[[KernelWarning], object] = lambda _: None, without: Collection[str] = ()
 ) -> tuple[Lowered, Module]:
     """With the IR that the host code comes from. The passes in `without` are skipped. Raises `Failed`."""
     made: list[tuple[Lowered, Module]] = []
@@ -80,7 +80,7 @@ def once_for(
         told.append(warning)
         warn(warning)
 
-    if not _is_reusable(kernel) or reads_other_files(kernel.ir.saved.replace('\\"', '"'), kernel.pass_configs):
+    if not (_may_be_stored(kernel) and builds_alike_elsewhere(kernel)):
         return make(warn)
     key = (purpose, kernel.ir.saved, kernel.target, kernel.pass_configs, kernel.outputs, kernel.only_lowered)
     value, warnings = stored(key, lambda: (make(hear), told), lasts=True)
@@ -89,16 +89,18 @@ def once_for(
     return value
 
 
-def _is_reusable(kernel: Kernel) -> bool:
-    """Whether another process would lower it alike, and the passes do nothing else."""
+def builds_alike_elsewhere(kernel: Kernel) -> bool:
+    """Whether another process with the same `compiler_variables` would make the same of it."""
+    if doubts or script_edits_cuda() or reads_other_files(kernel.ir.saved.replace('\\"', '"'), kernel.pass_configs):
+        return False
+    return cannot_be_patched or not _is_patched()
+
+
+def _may_be_stored(kernel: Kernel) -> bool:
+    """Whether it is built in the usual way, and the passes do nothing else."""
     settings = [*kernel.pass_configs, *(name for name in os.environ if name.startswith("TILELANG_PASS_PROFILE"))]
     shows = any(word in str(name).lower() for name in settings for word in _WITH_OUTPUT)
-    is_usual = kernel.is_cuda and kernel.backend == "tvm_ffi" and not kernel.group
-    return (
-        bool(folders())
-        and is_usual
-        and not (shows or doubts or script_edits_cuda() or (not runs_no_script and _is_patched()))
-    )
+    return bool(folders()) and kernel.is_cuda and kernel.backend == "tvm_ffi" and not (kernel.group or shows)
 
 
 def _is_patched() -> bool:

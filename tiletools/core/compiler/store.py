@@ -118,12 +118,15 @@ def stored(key: object, make: Callable[[], T], *, lasts: bool = False) -> T:
     return value
 
 
+def compiler_variables() -> list[tuple[str, str]]:
+    """Those of the environment that TileLang or a compiler may read."""
+    names = (name for name in os.environ if name.startswith(_VARIABLES) and name not in _IRRELEVANT)
+    return sorted((name, os.environ[name]) for name in names)
+
+
 def _entry(key: object, lasts: bool) -> Path | None:
-    settings = sorted(
-        each for each in os.environ.items() if each[0].startswith(_VARIABLES) and each[0] not in _IRRELEVANT
-    )
     folder, scope = (_lasting, software_digest()) if lasts and _lasting else (_folder, fork_server.command_token)
-    return folder and folder / hashlib.sha256(repr((key, scope, settings)).encode()).hexdigest()
+    return folder and folder / hashlib.sha256(repr((key, scope, compiler_variables())).encode()).hexdigest()
 
 
 def _is_stored(key: object, *, lasts: bool = True) -> bool:
