@@ -20,6 +20,7 @@ from pathlib import Path
 from autodd import BUGS, CASES, CHORES
 
 OPERATORS = BUGS.parent / "operators"
+EDITS = (2, 3, 4, 5, 6)
 LOWER = """
 import tilelang, matmul
 from tvm.target import Target
@@ -57,13 +58,14 @@ def forget(*, server):
 
 
 def edits(command, peer):
-    """The peer, then ours: cold, warm after an edit, and again. Each takes the number of an edit."""
+    """Ours cold; the peer and ours in turns after each edit; ours again. Both take the number of an edit."""
     forget(server=True)
-    theirs_, cold = seconds("-c", peer(1), TILELANG_DISABLE_CACHE="1"), tiletools(*command(1))
+    cold = tiletools(*command(1))
     time.sleep(CHORES)
-    warm = statistics.median(tiletools(*command(each)) for each in (2, 3, 4))
-    again = statistics.median(tiletools(*command(4)) for _ in range(3))
-    return f"{theirs_:.1f} s | {cold:.1f} s | {warm:.2f} s | {again:.2f} s | {theirs_ / warm:.1f} |"
+    turns = [(seconds("-c", peer(each), TILELANG_DISABLE_CACHE="1"), tiletools(*command(each))) for each in EDITS]
+    theirs, warm = map(statistics.median, zip(*turns, strict=True))
+    again = statistics.median(tiletools(*command(EDITS[-1])) for _ in EDITS)
+    return f"{theirs:.1f} s | {cold:.1f} s | {warm:.2f} s | {again:.2f} s | {theirs / warm:.1f} |"
 
 
 def as_tir(call):
