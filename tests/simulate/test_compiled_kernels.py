@@ -113,14 +113,15 @@ def test_each_kind_of_barrier_is_missed(simulate, write, arch, statement, kind, 
     assert (first["kind"], words in first["message"]) == (kind, True)
 
 
-def test_c_code_that_only_nvcc_refuses_is_not_clean(tiletools, write):
-    script = """
+@pytest.mark.parametrize(("name", "prelude"), [("Y", "constexpr int signgam = 2;"), ("BUFSIZ", None)])
+def test_what_only_nvcc_refuses_is_not_clean(tiletools, write, name, prelude):
+    script = f"""
         import torch, tilelang, tilelang.language as T
 
         @T.prim_func
-        def clash(Y: T.Tensor((1,))):
-            with T.Kernel(1, prelude="constexpr int signgam = 2;"):
-                Y[0] = 0
+        def clash({name}: T.Tensor((1,))):
+            with T.Kernel(1, prelude={prelude!r}):
+                {name}[0] = 0
 
         tilelang.compile(clash)(torch.zeros(1, device="cuda"))
     """

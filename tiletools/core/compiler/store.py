@@ -22,12 +22,13 @@ from typing import Any, TypeVar
 
 from tiletools.core.compiler.lowering import running_nvcc, script_edits_cuda
 from tiletools.core.cuda import toolchain
-from tiletools.core.cuda.compiler_agreement import outline_of, own_code_in
+from tiletools.core.cuda.compiler_agreement import directives_in, outline_of, own_code_in
 from tiletools.core.cuda.nvcc_errors import NvccError
 from tiletools.core.cuda.software import software_digest
 from tiletools.core.cuda.source_map import MappedText, map_ptx
 from tiletools.core.cuda.toolchain import Binary
 from tiletools.core.files import cache_folder
+from tiletools.core.ir.statements import declared_names
 from tiletools.core.model.kernel import Kernel
 from tiletools.core.workers import fork_server
 from tiletools.core.workers.lasting import daemon
@@ -154,11 +155,20 @@ def _once_if_refused(key: object, build: Callable[[], Binary]) -> Binary:
         raise
 
 
+def _has_a_macros_name(kernel: Kernel, cuda: MappedText) -> bool:
+    """nvcc reads the C library's headers, and NVRTC does not. If they cannot be read, nvcc will say why."""
+    lines = directives_in(cuda.text)
+    with contextlib.suppress(NvccError):
+        macros = stored(("macros", lines), lambda: toolchain.macros_in(lines, kernel.arch, {}), lasts=True)
+        return not macros.isdisjoint(declared_names(kernel.func))
+    return True
+
+
 def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_host: bool = False) -> Binary:
     """Compile a kernel's CUDA with the compiler that it asks for, once for each text. Raises `Failed`.
 
     NVRTC stands in for nvcc if that has accepted a text with the same outline. With `quick`, it is enough that nvcc
-    has accepted the script's own C. `with_host` says that the text has host code too.
+    has accepted the script's own C, and has no macro with one of the kernel's names. `with_host` says that the text has host code too.
     """
     configs = kernel.pass_configs
     settings = (kernel.arch, kernel.compiler, with_host, [configs.get(name) for name in _COMPILER_CONFIGS])
@@ -171,8 +181,9 @@ def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_
     outline = (outline_of(cuda.text), settings) if _lasting and is_plain and not script_edits_cuda() else None
     is_known = outline and _is_stored(outline)
     own = (lines, settings) if is_plain and (lines := own_code_in(cuda.text)) else None
-    quick = quick and (not own or _is_stored(own))
-    if quick := is_plain and bool(quick or is_known) and not _is_stored((cuda.text, settings, False)):
+    may_be_quick = is_plain and not _is_stored((cuda.text, settings, False))
+    is_enough = quick and (not own or _is_stored(own))
+    if quick := may_be_quick and bool(is_known or (is_enough and not _has_a_macros_name(kernel, cuda))):
         compile_cuda = toolchain.compile_quickly
 
     def build() -> Binary:

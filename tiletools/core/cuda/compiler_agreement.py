@@ -35,6 +35,11 @@ def own_code_in(cuda: str) -> list[str]:
     return [each for each in cuda.partition(_KERNEL)[0].split("\n") if each.strip() and not each.startswith("#")]
 
 
+def directives_in(cuda: str) -> str:
+    """The includes before its kernels, with the conditions round them."""
+    return "".join(each for each in cuda.partition(_KERNEL)[0].splitlines(keepends=True) if each.startswith("#"))
+
+
 def _tokens(line: str) -> list[str]:
     return [_kind_of(each[0]) if each["number"] else _COPY_NUMBER.sub("", each[0]) for each in _TOKEN.finditer(line)]
 

@@ -71,6 +71,16 @@ def compile_cuda(source: MappedText, arch: str, pass_configs: Mapping[str, Any],
         return Binary(ptx, b"" if emit == "ptx" else cubin_file.read_bytes(), _read_usage(output), output)
 
 
+def macros_in(header: str, arch: str, pass_configs: Mapping[str, Any]) -> frozenset[str]:
+    """The names of the macros without parameters that nvcc has after these lines."""
+    with tempfile.TemporaryDirectory(prefix="tiletools-") as folder:
+        flags = ["--preprocess", "--compiler-options=-dM", "--output-file", f"{folder}/macros"]
+        done = _run_nvcc(MappedText(header), arch, pass_configs, flags, folder)
+        if done.returncode:
+            raise read_error(without_folder(done.stdout, folder), MappedText(header))
+        return frozenset(re.findall(r"#define (\w+)\s", Path(folder, "macros").read_text("utf-8", "replace")))
+
+
 def warm_up(folder: Path) -> bool:
     """Make `check_cuda` quick in this process and in those forked from it, and say whether that was possible.
 
