@@ -28,7 +28,7 @@ COMMANDS = {
 def start(*command: str) -> NoReturn:
     """The program. Collecting garbage while it imports, and as it ends, would take a tenth of a short command."""
     gc.set_threshold(100_000)
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0005)  # a worker waits for the thread that serves it, while another imports
     atexit.register(gc.freeze)
     sys.exit(main([*command, *sys.argv[1:]]))
 

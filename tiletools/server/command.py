@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from tiletools.core.console.command import JSON_FORMAT
-from tiletools.core.workers.lasting.joining import IDLE_SECONDS, why_off
+from tiletools.core.workers.lasting.joining import IDLE_SECONDS, is_loading, why_off
 from tiletools.core.workers.lasting.rendezvous import Berth, berths, sweep
 
 _LEAVING_SECONDS = 3
@@ -59,10 +59,12 @@ def _stop() -> None:
     deadline = time.monotonic() + _LEAVING_SECONDS
     while any(map(_is_alive, servers)) and time.monotonic() < deadline:
         time.sleep(0.02)
-    for server in filter(_is_alive, servers):
-        with contextlib.suppress(psutil.Error):
-            server.kill()
     for berth in every:
+        with contextlib.suppress(psutil.Error):
+            # One that has given up its berth waits for its commands, and then removes its files.
+            if (stuck := berth.process()) and stuck in servers and not is_loading(berth, stuck):
+                stuck.kill()
+                psutil.wait_procs([stuck], 1)
         with berth.locked():
             if berth.process() in (None, *servers):
                 berth.vacate()

@@ -106,3 +106,20 @@ def test_a_server_loads_the_copy_of_tiletools_that_its_client_has(tmp_path, pyth
 
 def test_workers_share_a_session_so_that_their_niceness_counts():
     assert run_in_worker(os.getsid, 0).value == run_in_worker(os.getsid, 0).value != os.getsid(0)
+
+
+def test_time_in_which_the_client_is_stopped_does_not_count(python):
+    program = """if True:
+        import os, subprocess, time
+        from tiletools.core.workers.fork_server import in_client
+        from tiletools.core.workers.runner import Limits, ServerProgram, Workers
+
+        def job(client):
+            subprocess.run(f"kill -STOP {client}; sleep 2.5; kill -CONT {client}", shell=True)
+            time.sleep(0.3)
+            return in_client(str, "done")
+
+        workers = Workers(ServerProgram("tiletools.autodd.judging.fresh:serve_bare"))
+        print(workers.run(job, os.getpid(), limits=Limits(2)).value)
+    """
+    assert python("-c", program).stdout == "done\n"

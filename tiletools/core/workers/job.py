@@ -31,6 +31,7 @@ from tiletools.core.workers.guard.watcher import Watcher
 T = TypeVar("T")
 
 _TICK = 0.05
+_ABSENCE = 1.0  # seconds
 _LENGTH = struct.Struct("!i")  # before each message of a `Connection`
 _KEPT_OUTPUT = 1 << 20  # characters from each end
 
@@ -107,7 +108,7 @@ class Job:
         if not self.calls:
             self.submit(control)
         self.calls += 1
-        self.started = time.monotonic()
+        self.started = self.awake = time.monotonic()
         self.granted = -_time_without_a_core(self.pid)  # seconds that no longer count
         with contextlib.suppress(OSError):  # a worker that is dead already is reported by its status
             self.channel.send_bytes(message)
@@ -145,7 +146,7 @@ class Job:
     def finish(self) -> Outcome[Any]:
         watched: list[Any] = [self.channel, self.output, self.status, self.cancelled, *self.watching]
         while True:
-            ready = wait(watched, _TICK)
+            ready = self.wait_for(watched)
             if self.output in ready and not self.read_output():
                 watched.remove(self.output)
             for each in ready:
@@ -177,6 +178,14 @@ class Job:
                 raise CancelledError
             if failure := self.over_limit():
                 return self.outcome(None, failure)
+
+    def wait_for(self, watched: list[Any]) -> list[Any]:
+        """Time in which this process was stopped, as by Ctrl-Z, does not count: the worker may have waited for it."""
+        ready = wait(watched, _TICK)
+        now = time.monotonic()
+        self.started += now - self.awake if now - self.awake > _ABSENCE else 0
+        self.awake = now
+        return ready
 
     def read_message(self) -> tuple[str, Any]:
         """Read on in the worker's next message; its kind is "partial" until it is whole.

@@ -71,11 +71,16 @@ def join(program: object, environment: Mapping[str, str], files: Sequence[int], 
     return None
 
 
+def is_loading(berth: Berth, server: psutil.Process) -> bool:
+    """Whether a server has good reason not to answer yet."""
+    return "used" not in berth.record() and time.time() - server.create_time() < _LOADING_SECONDS
+
+
 def _is_welcome(link: socket.socket, berth: Berth, server: psutil.Process) -> bool:
     deadline = time.monotonic() + _ANSWER_SECONDS
     while not select.select([link], [], [], 0.05)[0]:
         with contextlib.suppress(psutil.Error):
-            if "used" not in berth.record() and time.time() - server.create_time() < _LOADING_SECONDS:
+            if is_loading(berth, server):
                 deadline = time.monotonic() + _ANSWER_SECONDS
             if time.monotonic() < deadline and server.status() != psutil.STATUS_STOPPED:
                 continue
