@@ -96,6 +96,9 @@ FRAGMENT = 'x = T.alloc_fragment((128,), "float32")\nT.copy(A[0, :], x)\n'
 IN_TILELANG = {
     "variable": kernel("y = A[1, b] * 2\nz = T.popcount(A[0, b])  #!\nw = z + y\nB[0, b] = w\nB[1, b] = w + 1"),
     "condition": kernel("B[2, b] = 0\nif T.popcount(A[0, b]) > 1:  #!\n    B[0, b] = 1\n    B[1, b] = 2"),
+    "a buffer's type": gemm([GEMM]).replace(
+        "T.clear(acc)", f'T.clear(acc)\n{" " * 8}q = T.alloc_local((2,), "float32x7")  #!\n{" " * 8}q[0] = q[1]'
+    ),
     "first of two": kernel(
         f"{FRAGMENT}for i in T.Parallel(128):\n    B[0, i] = T.popcount(x[i])  #!\n    B[1, i] = T.popcount(x[i])"
     ),

@@ -83,10 +83,12 @@ class Parts:
         self.operations = [_described(each) for each in self._operations]
 
     def first_operation_from(self, position: Position) -> int | None:
-        """The first operation on a line; for the line of a loop or a variable, the first that follows."""
+        """The first operation on a line; for a buffer's line, its first user; for any other, the first that follows."""
         lines = [each.position for each in self.operations]
         if position in lines:
             return lines.index(position)
+        if declared := self.buffers_at(position):
+            return next((index for index, each in enumerate(self.operations) if each.buffers & declared), None)
         before = itertools.takewhile(lambda each: each.position != position, self._statements)
         index = sum(_kind(each.node) in _OPERATIONS for each in before)
         return index if index < len(lines) else None
