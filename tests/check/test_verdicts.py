@@ -101,8 +101,10 @@ def test_a_kernel_for_other_hardware_is_not_compiled_for_an_nvidia_arch(tiletool
     [
         ("open('own.h', 'w').write('#define OWN 1'); flags = ['-include', os.path.abspath('own.h')]", None),
         ("flags = None; tilelang.register_cuda_postproc(lambda code, _: code + 'no C')", "nvcc"),
+        ("flags = None; from tilelang import transform; transform.LayoutInference = None", "lower"),
+        ("flags = None; os.environ['NVCC_APPEND_FLAGS'] = '--no-such-flag'", "nvcc"),
     ],
-    ids=["a header that it writes", "a callback"],
+    ids=["a header that it writes", "a callback", "a patch", "a variable of nvcc's"],
 )
 def test_a_build_that_depends_on_the_scripts_process(tiletools, write, setting, failure):
     script = write(f"import os\n{KERNELS}\n{setting}\nmake(0, compile_flags=flags)(tensor())")

@@ -152,6 +152,16 @@ def test_nothing_is_compiled_twice_unless_it_may_differ(shell, project):
     assert check()["stage"] == "nvcc"
 
 
+@pytest.mark.slow
+def test_the_figures_after_an_edit_are_nvccs(shell, operators):
+    def registers(size, **variables):
+        call = f"--call=build_matmul({size}, {size}, {size}, tile_m=64, tile_n=64, stages=2)"
+        words = "check", operators / "matmul.py", "--no-run", "--arch=sm_80", "--json", call
+        return [each["registers"] for each in json.loads(shell.tiletools(*words, **variables).out)["results"]]
+
+    assert registers(128) != registers(256) == registers(256, TILETOOLS_SERVER="0")
+
+
 def test_a_pass_that_the_script_replaces_is_not_taken_from_the_cache(shell, project):
     skip = "tilelang.transform.Simplify = lambda: 1 / 0\nprint("
     assert shell.tiletools("compile-only", "kernel.py", cwd=project).returncode == 0
@@ -207,6 +217,17 @@ def test_a_dead_or_stuck_server_is_replaced_without_a_word(bare, blow):
 def test_commands_that_start_at_once_share_one(bare):
     commands = [bare.start("-c", BARE) for _ in range(3)]
     assert len({each.communicate() for each in commands}) == 1 and len(bare.servers()) == 1
+
+
+def test_a_command_outlives_stop_and_leaves_no_files(shell, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time\nprint('runs', flush=True)\ntime.sleep(4)\nraise SystemExit('the end')\n"
+    )
+    command = shell.start("-m", "tiletools", "compile-only", tmp_path / "slow.py")
+    next(line for line in command.stderr if "runs" in line)
+    shell.tiletools("server", "stop")
+    assert "the end" in command.communicate()[1]
+    until(lambda: not list(shell.home.glob("tiletools-*/scratch-*")))
 
 
 def test_it_leaves_when_it_is_idle(bare):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from tiletools.core.compiler import shared_lowering
+from tiletools.core.compiler import alterations
 from tiletools.core.compiler.arch_limits import Footprint, exceeded_limit, needs_of
 from tiletools.core.compiler.backends import build_as_tilelang, build_launcher
 from tiletools.core.compiler.kernel_warnings import KernelWarning
@@ -62,7 +62,7 @@ def examine(
 
 
 def _examine_alone(kernel: Kernel, launches: Sequence[Launch], depth: Depth, niceness: int) -> Examined:
-    shared_lowering.cannot_be_patched = True
+    alterations.cannot_be_patched = True
     os.nice(niceness)
     return examine_here(kernel, launches, depth)
 

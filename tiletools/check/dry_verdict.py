@@ -3,8 +3,8 @@
 A dry run collects the kernels and their launches. Each kernel is examined in a worker of its own, so that a crash hides
 no other. If any fails, the script is run again and meets those failures: it may catch them, and go on to other kernels.
 
-A kernel's build may depend on the script's process: on a callback, a variable that it sets, or a header that it writes.
-So each kind of failure must show in that process too. If one does not, all kernels are examined there.
+A kernel's build may depend on the script's process: on a callback, a patch or a header that it writes. So each kind
+of failure must show in that process too. If one does not, or TileLang is altered, all kernels are examined there.
 """
 
 from __future__ import annotations

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from tiletools.check.compiling import Depth, Examined, examine_here, judging_hooks
 from tiletools.check.replay import Identity, Replay, identities
+from tiletools.core.compiler.alterations import is_altered
 from tiletools.core.compiler.kernel_warnings import send_frontend_warnings
-from tiletools.core.compiler.lowering import script_edits_cuda
 from tiletools.core.ir.features import missing_feature
 from tiletools.core.model.failure import Failed
 from tiletools.core.model.kernel import Kernel
@@ -52,7 +52,7 @@ class Visitor:
 
     def visit(self, kernel: Kernel) -> Seen:
         """The run's `visit`."""
-        if script_edits_cuda():
+        if is_altered():
             send_event(DependsOnScript())
         if self.doubted and identities([*self._met, kernel])[-1] in self.doubted:
             self._met.append(kernel)

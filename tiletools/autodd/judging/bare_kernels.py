@@ -9,7 +9,7 @@ import functools
 from tiletools.autodd.judging.goal import Goal
 from tiletools.core.capture.guarded_run import guard_of
 from tiletools.core.compatibility.extras import reread_macros
-from tiletools.core.compiler import shared_lowering
+from tiletools.core.compiler import alterations
 from tiletools.core.model.request import Request
 from tiletools.core.model.syntax import parse_python
 from tiletools.core.workers.reuse import ReusedWorkers
@@ -43,7 +43,7 @@ class Reuse:
 
 
 def _start(request: Request) -> None:
-    shared_lowering.cannot_be_patched = True
+    alterations.cannot_be_patched = True
     guard_of(request)
     reread_macros(str(request.script.path.absolute()))
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from tiletools.autodd.source import observe
 from tiletools.check import Depth, is_usual
+from tiletools.core.compiler.alterations import builds_alike_elsewhere
 from tiletools.core.compiler.lowering import look_for_errors, lower, lower_as_far_as
-from tiletools.core.compiler.shared_lowering import builds_alike_elsewhere
 from tiletools.core.compiler.store import compiler_variables
 from tiletools.core.cuda.installation import cuda_home
 from tiletools.core.model.failure import Failed, Failure, Stage

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from tiletools.core.compiler.lowering import compiling, identity, lowered_once
 from tiletools.core.compiler.refusals import as_raised, refused
 from tiletools.core.compiler.targets import environment_arch, plain, plain_target
 from tiletools.core.cuda.present import default_arch
+from tiletools.core.cuda.toolchain import FLAG_VARIABLES, SEARCH_VARIABLES
 from tiletools.core.devices.by_mode import DEVICES
 from tiletools.core.devices.interface import Adapter
 from tiletools.core.devices.launches import describe_launch
@@ -53,6 +55,7 @@ class Session:
         self._known: dict[tuple[object, ...], tuple[Kernel, Failed | None]] = {}
         self._launched: dict[int, set[Launch]] = {}
         self._lock, self._inside = threading.RLock(), threading.local()
+        self._variables_at_start = _nvcc_variables()
         self.arch = self._virtual_arch()
         self.device = DEVICES[request.mode](self)
         self.device.install()
@@ -108,6 +111,7 @@ class Session:
         name = str(func.attrs.get("global_symbol", "kernel"))
         definition = self.definitions.of(func)
         call = replace(definition.call, config=self.tuning.config) if definition else None
+        fields["variables"] = dict(sorted(_nvcc_variables().items() - self._variables_at_start.items()))
         kernel = Kernel(name, Boxed(func), plain_target(target), plain(configs), call=call, **fields)
         kernel = replace(kernel, group=self.tuning.group)
         if not self.selecting or self.request.kernel not in (None, name, call and call.function):
@@ -234,6 +238,10 @@ class Session:
                 return link
             link = link.__cause__ or (link.__context__ if isinstance(error, SystemExit) else None)
         return error
+
+
+def _nvcc_variables() -> dict[str, str]:
+    return {name: os.environ.get(name, "") for name in (*FLAG_VARIABLES, *SEARCH_VARIABLES)}
 
 
 def _effective(configs: dict[str, Any], compile_flags: list[str] | None, backend: str) -> dict[str, Any]:

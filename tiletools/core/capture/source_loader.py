@@ -9,9 +9,8 @@ import types
 from typing import Any
 
 from tiletools.core.capture.session import Session
-from tiletools.core.capture.tampering import may_change_tilelang
 from tiletools.core.compatibility.patches import patch
-from tiletools.core.compiler import shared_lowering
+from tiletools.core.compiler import alterations
 from tiletools.core.model.ipynb import pin_lines
 from tiletools.core.model.position import is_user_file
 from tiletools.core.model.request import Imported
@@ -45,7 +44,6 @@ class SourceLoader:
         text = read_source(path)[0] if text is None else text
         pin_lines(path, text)  # TileLang reads a kernel's source through linecache
         tree = ast.parse(text, path)
-        if may_change_tilelang(text, tree):
-            shared_lowering.doubts.append(path)
+        alterations.note_module(text, tree)
         self._trees.append(tree)
         return compile(self._device.prepare(tree), path, "exec", dont_inherit=True)

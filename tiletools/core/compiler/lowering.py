@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import os
 import re
 import time
 import weakref
@@ -126,8 +127,11 @@ def look_for_errors(kernel: Kernel, cuda: MappedText, step: Step = "frontend") -
 
 @contextlib.contextmanager
 def running_nvcc(kernel: Kernel) -> Iterator[None]:
-    """Turn an `NvccError` or a crash inside the block into this kernel's failure."""
-    with progress_file.doing(stage=Stage.NVCC.value, **identity(kernel)):
+    """Give the block the kernel's variables, and turn an `NvccError` or a crash in it into the kernel's failure."""
+    with progress_file.doing(stage=Stage.NVCC.value, **identity(kernel)), contextlib.ExitStack() as restoring:
+        for name, value in kernel.variables.items():
+            restoring.callback(os.environ.update, {name: os.environ.get(name, "")})
+            os.environ[name] = value
         try:
             yield
         except NvccError as error:

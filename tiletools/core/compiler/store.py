@@ -20,10 +20,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tiletools.core.compiler.lowering import running_nvcc, script_edits_cuda
+from tiletools.core.compiler.lowering import running_nvcc
 from tiletools.core.cuda import toolchain
-from tiletools.core.cuda.compiler_agreement import directives_in, outline_of, own_code_in
 from tiletools.core.cuda.nvcc_errors import NvccError
+from tiletools.core.cuda.preamble import directives_in, own_code_in
 from tiletools.core.cuda.software import software_digest
 from tiletools.core.cuda.source_map import MappedText, map_ptx
 from tiletools.core.cuda.toolchain import Binary
@@ -40,7 +40,6 @@ _FORMAT = 1
 _COMPILER_CONFIGS = ("tl.device_compile_flags", "tl.enable_fast_math", "tl.ptxas_register_usage_level")
 _VARIABLES = ("TL_", "TILELANG_", "TVM_", "NVCC_", "CUDA_HOME", "CUDAFE", "PTXAS", "CICC", "CC", "CXX", "PATH")
 _IRRELEVANT = ("TILELANG_CACHE_DIR", "TILELANG_PRINT_ON_COMPILATION", "TVM_FFI_CACHE_DIR")
-_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _READING_FLAG = re.compile(r"(?<![\w-])(-I|-i[a-z]|--\w*-?include|-optf|--options-file|@)")
 _OWN_INCLUDE = re.compile(r'#\s*include\s*("|<[./]|\w)')
 _folder: Path | None = None
@@ -88,10 +87,9 @@ def _use(folder: Path | None, lasting: Path | None, token: str) -> None:
 
 def reads_other_files(text: str, pass_configs: Mapping[str, Any]) -> bool:
     """Whether compiling this CUDA may read a header of the user's, which no key has."""
-    flags = pass_configs.get("tl.device_compile_flags") or ""
-    return bool(_OWN_INCLUDE.search(text) or _READING_FLAG.search(str(flags))) or any(
-        map(os.environ.get, _SEARCH_VARIABLES)
-    )
+    flags = [pass_configs.get("tl.device_compile_flags"), *map(os.environ.get, toolchain.FLAG_VARIABLES)]
+    searches = any(map(os.environ.get, toolchain.SEARCH_VARIABLES))
+    return searches or bool(_OWN_INCLUDE.search(text) or _READING_FLAG.search(str(flags)))
 
 
 def stored(key: object, make: Callable[[], T], *, lasts: bool = False) -> T:
@@ -167,9 +165,15 @@ def _has_a_macros_name(kernel: Kernel, cuda: MappedText) -> bool:
 def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_host: bool = False) -> Binary:
     """Compile a kernel's CUDA with the compiler that it asks for, once for each text. Raises `Failed`.
 
-    NVRTC stands in for nvcc if that has accepted a text with the same outline. With `quick`, it is enough that nvcc
-    has accepted the script's own C, and has no macro with one of the kernel's names. `with_host` says that the text has host code too.
+    With `quick`, NVRTC stands in for nvcc, unless that has built the text already, has yet to see the script's own C,
+    or has a macro with one of the kernel's names. Its code differs from nvcc's, so its figures are not to be shown.
+    `with_host` says that the text has host code too.
     """
+    with running_nvcc(kernel):
+        return _built(kernel, cuda, quick, with_host)
+
+
+def _built(kernel: Kernel, cuda: MappedText, quick: bool, with_host: bool) -> Binary:
     configs = kernel.pass_configs
     settings = (kernel.arch, kernel.compiler, with_host, [configs.get(name) for name in _COMPILER_CONFIGS])
     compile_cuda: Callable[..., Binary] = toolchain.compile_cuda
@@ -178,24 +182,17 @@ def build_stored(kernel: Kernel, cuda: MappedText, *, quick: bool = False, with_
     elif kernel.compiler == "nvrtc":
         compile_cuda = toolchain.compile_with_nvrtc
     is_plain = compile_cuda is toolchain.compile_cuda
-    outline = (outline_of(cuda.text), settings) if _lasting and is_plain and not script_edits_cuda() else None
-    is_known = outline and _is_stored(outline)
     own = (lines, settings) if is_plain and (lines := own_code_in(cuda.text)) else None
-    may_be_quick = is_plain and not _is_stored((cuda.text, settings, False))
-    is_enough = quick and (not own or _is_stored(own))
-    if quick := may_be_quick and bool(is_known or (is_enough and not _has_a_macros_name(kernel, cuda))):
+    quick = quick and is_plain and not _is_stored((cuda.text, settings, False)) and (not own or _is_stored(own))
+    if quick := quick and not _has_a_macros_name(kernel, cuda):
         compile_cuda = toolchain.compile_quickly
 
     def build() -> Binary:
         return compile_cuda(cuda, kernel.arch, configs)
 
-    with running_nvcc(kernel):
-        if reads_other_files(cuda.text, configs):
-            return build()
-        binary = _once_if_refused((cuda, settings), lambda: stored((cuda.text, settings, quick), build, lasts=True))
+    if reads_other_files(cuda.text, configs):
+        return build()
+    binary = _once_if_refused((cuda, settings), lambda: stored((cuda.text, settings, quick), build, lasts=True))
     if own and not quick:
         stored(own, bool, lasts=True)
-    if outline and not (quick or is_known):
-        stored(outline, bool, lasts=True)
-        toolchain.want_header(cuda, kernel.arch, configs)
     return replace(binary, ptx=map_ptx(binary.ptx.text, cuda))

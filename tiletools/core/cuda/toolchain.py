@@ -23,6 +23,9 @@ from tiletools.core.errors import ToolError
 
 Emit = Literal["ptx", "cubin", "object"]
 
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
+_HOST_COMPILER_FLAG = re.compile(r"(?<!\S)(-ccbin|--compiler-bindir)[=\s]+\S+")  # conda sets it
 _GOALS = {"cubin": "--cubin", "object": "--compile"}
 _PTXAS_OPTIONS = ("-Xptxas", "--ptxas-options")
 _checker: Nvrtc | None = None
@@ -94,7 +97,7 @@ def warm_up(folder: Path) -> bool:
 def want_header(source: MappedText, arch: str, pass_configs: Mapping[str, Any]) -> None:
     """Ask `precompile_wanted` for the header that `compile_quickly` would need for a source like this."""
     if _checker:
-        _checker.want(source.text, arch, _source_flags(pass_configs))
+        _checker.want(source.text, arch, _stand_in_flags(pass_configs))
 
 
 def precompile_wanted() -> None:
@@ -109,7 +112,7 @@ def check_cuda(source: MappedText, arch: str, pass_configs: Mapping[str, Any], s
     After `warm_up`, the step `frontend` is left to NVRTC. That has nvcc's C++ front end and other system headers,
     so confirm with `compile_cuda` whatever is shown to the user.
     """
-    log = _checker.errors(source.text, arch, _source_flags(pass_configs)) if _checker and step == "frontend" else None
+    log = _checker.errors(source.text, arch, _stand_in_flags(pass_configs)) if _checker and step == "frontend" else None
     if log is None:
         compile_cuda(source, arch, pass_configs, "ptx" if step == "frontend" else "cubin")
     elif log:
@@ -118,7 +121,7 @@ def check_cuda(source: MappedText, arch: str, pass_configs: Mapping[str, Any], s
 
 def compile_quickly(source: MappedText, arch: str, pass_configs: Mapping[str, Any]) -> Binary:
     """Like `compile_cuda`, but after `warm_up` with NVRTC, which shares nvcc's optimizer. Errors are nvcc's."""
-    text = _checker and _checker.build(source.text, arch, _source_flags(pass_configs))[1]
+    text = _checker and _checker.build(source.text, arch, _stand_in_flags(pass_configs))[1]
     if not text:
         return compile_cuda(source, arch, pass_configs)
     return assemble(source, map_ptx(text, source), arch, pass_configs)
@@ -185,6 +188,12 @@ def _source_flags(pass_configs: Mapping[str, Any]) -> list[str]:
     if (level := configs.get("tl.ptxas_register_usage_level")) is not None:
         flags.append(f"--ptxas-options=--register-usage-level={int(level)}")
     return flags
+
+
+def _stand_in_flags(pass_configs: Mapping[str, Any]) -> list[str]:
+    """With those that nvcc takes from variables. If NVRTC does not know one, nvcc does the work."""
+    before, after = (_HOST_COMPILER_FLAG.sub("", os.environ.get(each, "")).split() for each in FLAG_VARIABLES)
+    return [*before, *_source_flags(pass_configs), *after]
 
 
 def include_folders() -> list[Path]:

@@ -82,6 +82,7 @@ class Kernel:
     position: Position | None = None  # its `def`
     only_lowered: bool = False  # the script called `tilelang.lower`, which runs no nvcc and launches nothing
     group: tuple[Boxed, ...] = field(default=(), repr=False)  # the autotuner's programs that share its CUDA file
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # those of nvcc's that the script has set
 
     @property
     def func(self) -> PrimFunc:
