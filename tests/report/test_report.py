@@ -119,7 +119,7 @@ def test_the_archs_that_fail_are_told_at_once_and_outlast_an_interrupt(tiletools
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Reducer, "_confirm", interrupt)
+    monkeypatch.setattr(Reducer, "_settle", interrupt)
     archs = ("sm_80", "sm_90a", "sm_100a")
     done = tiletools("report", bugs / "minima" / "swiglu_mlp.py", "--json", "-o", "out")
     assert (done.returncode, json.loads(done.stdout)["archs"]) == (130, dict.fromkeys(archs, "fails"))

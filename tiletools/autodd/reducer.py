@@ -34,8 +34,8 @@ from tiletools.autodd.judging.unshrunk import kernel_alone, why_unshrunk
 from tiletools.autodd.reduction import Options, Reduction
 from tiletools.autodd.search import strategy
 from tiletools.autodd.search.descent import Search
+from tiletools.autodd.search.final_choice import FinalChoice, Showing
 from tiletools.autodd.search.gpu_routes import Routes
-from tiletools.autodd.search.settlement import Settlement, Showing
 from tiletools.autodd.search.simulated_routes import reduce_simulated
 from tiletools.autodd.source import freeze
 from tiletools.autodd.source.pretty import pretty
@@ -165,13 +165,13 @@ class Reducer:
         plain = strategy.shrink(search, found, oracle)
         args = strategy.arguments_left(search)
         shows = self._in_fresh_python(plain, found, fresh, args)
-        if settlement := shows and Settlement(shows, found.goal, pool):
-            settlement.start(search.history[-1])
+        if choice := shows and FinalChoice(shows, found.goal, pool):
+            choice.start(search.history[-1])
         if likeness:
             self._update(rewrite="compare with the script")
             self._note_unlike(strategy.keep_alike(search, likeness, args, searching=True))
-        if settlement:
-            self._settle(search, settlement, args)
+        if choice:
+            self._settle(search, choice, args)
         elif failure and failure.stage is Stage.RUN:
             self._note(f"it fails in a dry run; under plain Python it takes a GPU of {failure.arch} to see that")
         else:
@@ -242,7 +242,7 @@ class Reducer:
             self._note_unlike(strategy.keep_alike(search, likeness, args, searching=False))
             self._searched(search)
         shows = functools.partial(shows_on_gpu, seen.judge, self._name, args=args)
-        self._settle(search, Settlement(shows, found.goal, pool), args)
+        self._settle(search, FinalChoice(shows, found.goal, pool), args)
         if likeness:
             self._update(archs=likeness.on_archs(self._saved, args))
 
@@ -267,11 +267,11 @@ class Reducer:
 
         return shows if plain or refused else None
 
-    def _settle(self, search: Search, settlement: Settlement, args: Sequence[str]) -> None:
+    def _settle(self, search: Search, choice: FinalChoice, args: Sequence[str]) -> None:
         self._update(rewrite="confirm in a fresh interpreter", needs_arguments=bool(args))
         if args:
             self._note("it takes the script's arguments, which are private and so are not written into it")
-        if result := settlement.smallest(search.history):
+        if result := choice.smallest(search.history):
             self._save(result.program)
             self._update(confirmed=True)
             if result is not search.history[-1]:

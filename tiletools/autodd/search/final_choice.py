@@ -14,7 +14,7 @@ from tiletools.autodd.source.pretty import pretty
 Showing = Callable[[str, Goal], bool]
 
 
-class Settlement:
+class FinalChoice:
     """Runs each text once."""
 
     def __init__(self, shows: Showing, goal: Goal, pool: Executor) -> None:
