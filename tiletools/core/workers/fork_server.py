@@ -41,6 +41,7 @@ T = TypeVar("T")
 
 FORK, PREPARE, BRANCH, MEMORY = b"f", b"p", b"b", b"m"
 NUMBER = struct.Struct("i")
+_ENDING_SIGNALS = (signal.SIGIO, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _FEW_JOBS = 4  # up to so many at a time, no worker is forked before its job
 
 command_token = ""  # differs for each command that a lasting server serves
@@ -159,7 +160,7 @@ class ForkServer:
 
     def serve(self, load: Callable[[], None] | None = None) -> NoReturn:
         # The kernel sends SIGIO when the client's end of the lifeline closes, however the client died.
-        for number in (signal.SIGIO, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        for number in _ENDING_SIGNALS:
             signal.signal(number, self.quit)
         fcntl.fcntl(self.lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(self.lifeline, fcntl.F_SETFL, os.O_ASYNC)
@@ -217,11 +218,13 @@ class ForkServer:
 
     def add_spare(self) -> None:
         ours, theirs = socket.socketpair()
+        signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)  # or `quit` might not know of the child
         if not (pid := os.fork()):
             ours.close()
             self.work(theirs)
         theirs.close()
         self.spares[pid] = ours
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _ENDING_SIGNALS)
 
     def leave(self) -> None:
         """In a child: give up the server's signals and files."""
@@ -230,6 +233,7 @@ class ForkServer:
         for number in (signal.SIGIO, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _ENDING_SIGNALS)
         sockets = [each.detach() for each in (self.control, *self.spares.values())]
         for file in (*sockets, self.lifeline, *self.wakeup, *self.status_pipes.values()):
             os.close(file)
